@@ -2,9 +2,9 @@
 
 import functools
 
-import gguf
 import numpy as np
 import pytest
+from gguf_weights import by_the_package
 from helpers import quick_cases, record_of, records
 
 from suite.adapters.host import HostCase
@@ -58,13 +58,13 @@ class Kernel(Implementation):
         self._multiply, self._edit = multiply, edit
 
     def prepare(self, problem):
-        kind = gguf.GGMLQuantizationType[problem.call.parameters["format"].upper()]
+        format = problem.call.parameters["format"]
 
         @np.errstate(all="ignore")
         def run(x, data, y):
             y[...] = 0
             if x.size and y.size:
-                weights = gguf.quants.dequantize(self._edit(data), kind)
+                weights = by_the_package(self._edit(data), format)
                 y[...] = self._multiply(x.reshape(-1, x.shape[-1]), weights).reshape(y.shape)
 
         return HostCase(problem, lambda ins, outs: lambda: run(*ins.values(), outs["y"]))

@@ -3,6 +3,7 @@
 import gguf
 import numpy as np
 import pytest
+from gguf_weights import by_the_package
 from helpers import quick_cases
 
 from suite import reference
@@ -31,7 +32,7 @@ def test_bytes(format):
 @pytest.mark.parametrize("format", FORMATS)
 def test_floats(format):
     data = np.concatenate(blocks_of_cases("dequantize_gguf", format, FORMATS[format].nbytes))
-    wanted = gguf.quants.dequantize(data, gguf.GGMLQuantizationType[format.upper()])
+    wanted = by_the_package(data, format)
     np.testing.assert_array_equal(reference.dequantize_gguf(data, format), wanted, strict=True)
 
 

@@ -3,9 +3,9 @@
 import tracemalloc
 from fractions import Fraction
 
-import gguf
 import numpy as np
 import pytest
+from gguf_weights import by_the_package
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -42,7 +42,7 @@ def call_of(x, data, format, arithmetic):
 @pytest.mark.parametrize("format", FORMATS)
 def test_against_exact_sums_of_the_gguf_packages_weights(format):
     x, data = case_of(f"matmul_gguf-{format}-float32-2x256-n3-model").call().inputs.values()
-    weights = gguf.quants.dequantize(data, gguf.GGMLQuantizationType[format.upper()]).tolist()
+    weights = by_the_package(data, format).tolist()
     wanted = [
         [
             float(sum(Fraction(a) * Fraction(b) for a, b in zip(row, w, strict=True)))
@@ -78,6 +78,7 @@ def test_weights_are_decoded_a_few_rows_at_a_time():
         ("q8_0", halves(2) + [0x80] * 32, 256),
         ("iq4_nl", halves(1) + [0x00] * 16, 127),
         ("q6_k", [0x11] * 128 + [0] * 64 + [0xFE] * 16 + halves(1), 2 * (1 + 32)),
+        ("q1_0", halves(-2) + [0xFF] * 16, 2 * (2 + 1)),  # kernels take twice the bit, less 1
     ],
 )
 def test_a_weights_magnitude_is_that_before_its_offset(format, block, magnitude):
@@ -131,7 +132,7 @@ def test_repeated_weights_get_the_references_own_answer():
     [
         (48, 27, "q4_0", "int8", "multiple of 32"),
         (64, 35, "q4_0", "int8", r"\[N, 36\]"),
-        (64, 36, "q3_k", "int8", "format is 'q3_k'"),
+        (64, 36, "q3_0", "int8", "format is 'q3_0'"),
         (64, 36, "q4_0", "half", "arithmetic is 'half'"),
     ],
 )

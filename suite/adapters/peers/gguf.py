@@ -12,7 +12,11 @@ GGUF_LAYERS = {"quantize_gguf": gguf.quants.quantize, "dequantize_gguf": gguf.qu
 
 
 def gguf_type(problem: Problem) -> gguf.GGMLQuantizationType:
-    return gguf.GGMLQuantizationType[problem.call.parameters["format"].upper()]
+    """Raises UnsupportedError for a format that the installed package cannot decode."""
+    name = problem.call.parameters["format"].upper()
+    if not hasattr(gguf.quants, name):  # each codec is a class of that name
+        raise UnsupportedError(f"the gguf package has no codec for {name}")
+    return gguf.GGMLQuantizationType[name]
 
 
 class GgufPackage(Implementation):

@@ -1,7 +1,7 @@
 """Test values for GGUF's blocks. A pattern fills each block as if it were a row of its own.
 
 `format.halves` holds the byte positions of a block's float16 scale and offset. It is empty where
-the scale is a power of two. A *peak* is a block's largest magnitude, which decides its scale.
+scales have another type. A *peak* is a block's largest magnitude, which decides its scale.
 `format.peak` is the level that a peak gets, such as 127 in q8_0: peak = scale * format.peak.
 """
 
@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from suite.datasets import values
 from suite.datasets.rows import Pattern
-from suite.reference.gguf.operands import FORMATS, BlockFormat
+from suite.reference.gguf.operands import EXPONENT, FLOAT8, FORMATS, BlockFormat
 from suite.tensor.types import Array, DType, bits_of
 
 # As float16 bits: zeros, subnormals, the least normal, the largest, infinities and a NaN.
@@ -102,10 +102,15 @@ def bytes_for(pattern: str, rng: Generator, format: BlockFormat, blocks: int) ->
         else:
             halves = _including(rng, _SPECIAL_BITS, 1 << 16, count)
         pool[:, offset : offset + 2] = halves.view(np.uint8).reshape(count, 2)
-    if not format.halves:
+    if format.scale_type == EXPONENT:
         # mxfp4's first byte is its scale's exponent. 115 to 129 give scales of 2^-13 to 2.
         extreme = _including(rng, np.array([0, 1, 2, 252, 253, 254, 255], np.uint8), 256, count)
         pool[:, 0] = rng.integers(115, 130, count) if ordinary else extreme
+    if format.scale_type == FLOAT8:  # 0x7E is the largest scale, and 0x7F would be NaN
+        scales = pool[:, : format.sub_blocks]
+        special = np.array([0, 1, 7, 8, 0x7E, 0x7F, 0x80, 0xFF], np.uint8)
+        extreme = _including(rng, special, 256, scales.size).reshape(scales.shape)
+        scales[:] = scales % 0x7F if ordinary else extreme
     return values.filled(pool.ravel(), (blocks, format.nbytes))
 
 

@@ -22,7 +22,7 @@ from suite.tensor.info import TensorInfo
 from suite.tensor.types import FLOAT16, FLOAT32, INT8, UINT8, Shape
 
 _MOST_WEIGHTS, _PROMPT_ROWS = 1 << 24, 32
-_SMOKE_ROWS = (1, 2, 1, 1, 2, 2, 2, 17, 1, 17, 1)  # of x, for each of FORMATS: one, few or many
+_SMOKE_ROWS = (1, 2, 1, 1, 2, 2, 2, 17, 1, 17, 1, 1, 2, 2, 1)  # of x, for each of FORMATS
 _BEYOND_INT32 = product("q8_0", "int8", (1, 32768), shapes.BEYOND_INT32 // 32768)
 _USUAL_FORMATS = ("q4_0", "q8_0", "q4_k", "q6_k")  # of Q4_0, Q8_0 and Q4_K_M files
 # The benchmark times the weights of Llama 3.2 and Llama 3, as (N, K).

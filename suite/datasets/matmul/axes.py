@@ -18,12 +18,12 @@ from suite.datasets.products import ALIGNED, HUGE_N, LARGE, LARGE_M, LARGE_N, OD
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.matmul.operands import ARITHMETICS
 
-# K by size and alignment, for blocks of 32 and of 256. A repeated value is drawn more often.
-_DEPTHS: dict[tuple[str, str], dict[int, tuple[int, ...]]] = {
-    (SMALL, ALIGNED): {32: (64, 256), 256: (512,)},
-    (SMALL, ODD): {32: (32, 96, 160, 288), 256: (256, 256, 768)},
-    (LARGE, ALIGNED): {32: (512,), 256: (512,)},
-    (LARGE, ODD): {32: (544,), 256: (768,)},
+# K by size and alignment, for each length of block. A repeated value is drawn more often.
+DEPTHS: dict[tuple[str, str], dict[int, tuple[int, ...]]] = {
+    (SMALL, ALIGNED): {32: (64, 256), 64: (128, 256), 128: (256,), 256: (512,)},
+    (SMALL, ODD): {32: (32, 96, 160, 288), 64: (64, 192), 128: (128, 384), 256: (256, 256, 768)},
+    (LARGE, ALIGNED): {32: (512,), 64: (512,), 128: (512,), 256: (512,)},
+    (LARGE, ODD): {32: (544,), 64: (576,), 128: (640,), 256: (768,)},
 }
 _LONGEST_K = 14336  # as in an 8B model
 _LONGEST_BLOCK = 256  # as K, this is whole blocks in every format
@@ -51,7 +51,7 @@ def _sizes(levels: Levels, rng: Random) -> MatmulCase:
     fewest_rows, tile_sides = row_counts[0], SIDES[products.TILE][levels["N"]]
     drawn_rows = rng.choice(row_counts if size == SMALL else row_counts[:_CHEAP_ROW_COUNTS])
     if size in (SMALL, LARGE):
-        rows, k = drawn_rows, rng.choice(_DEPTHS[size, levels["K"]][block])
+        rows, k = drawn_rows, rng.choice(DEPTHS[size, levels["K"]][block])
         n = rng.choice(SIDES[size][levels["N"]])
     elif size == HUGE_N:
         rows, k, n = fewest_rows, block, rng.choice(SIDES[HUGE_N][levels["N"]])

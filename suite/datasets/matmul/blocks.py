@@ -1,19 +1,20 @@
 """GGUF weights for products, written byte by byte. Arrays hold one block in each row.
 
 A weight is scale * factor * level, plus an offset in some formats. `format.halves` holds the byte
-positions of the float16 scale and offset. It is empty for mxfp4, whose first byte is an exponent.
+positions of the float16 scale and offset. It is empty where scales have another type.
 """
 
 import numpy as np
 from numpy.random import Generator
 
 from suite import reference
-from suite.reference.gguf.operands import BlockFormat
+from suite.reference.gguf.operands import EXPONENT, FLOAT8, BlockFormat
 from suite.reference.gguf.reading import READERS
 from suite.tensor.types import Array
 
 _DEVIATION = 0.02  # of a language model's weights
 _EXPONENT_BIAS = 128  # E8M0's 127, and 1 because mxfp4's levels are doubled to be integers
+_FLOAT8_BIAS, _LARGEST_FLOAT8 = 8, 0x7E  # likewise E4M3's 7 and 1; and the byte below NaN's
 
 
 def random_blocks(rng: Generator, format: BlockFormat, count: int) -> Array:
@@ -21,10 +22,13 @@ def random_blocks(rng: Generator, format: BlockFormat, count: int) -> Array:
 
 
 def set_scales(blocks: Array, format: BlockFormat, scales: Array, offsets: Array) -> None:
-    """A format without offsets ignores them. One with an exponent takes the nearest power."""
-    if not format.halves:  # mxfp4
+    """A format without offsets ignores them. One without a float16 takes the nearest power."""
+    if format.scale_type == EXPONENT:
         blocks[:, 0] = np.rint(np.log2(np.abs(scales))) + _EXPONENT_BIAS
-        return
+    if format.scale_type == FLOAT8:  # each sub-block keeps its three bits of fraction, as a factor
+        exponents = (np.rint(np.log2(np.abs(scales))) + _FLOAT8_BIAS).clip(0, 15)
+        float8s = blocks[:, : format.sub_blocks]
+        float8s[:] = np.minimum(exponents[:, None] * 8 + (float8s & 7), _LARGEST_FLOAT8)
     for start, values in zip(format.halves, (scales, offsets), strict=False):
         halves = values.clip(-65504, 65504).astype("<f2")  # float16's range
         blocks[:, start : start + 2] = halves[:, None].view(np.uint8)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from suite.datasets.matmul import blocks, order_free
-from suite.reference.gguf.operands import FORMATS, BlockFormat
+from suite.reference.gguf.operands import EXPONENT, FORMATS, BlockFormat
 from suite.reference.matmul.terms import SHORT_BLOCK
 from suite.tensor.types import Array
 
@@ -73,7 +73,7 @@ _INEXACT: dict[str, tuple[Callable[..., Array], Callable[..., Array]]] = {
 
 
 def patterns_for(arithmetic: str, format: str) -> list[str]:
-    beyond_range = [FAR_SCALES] if FORMATS[format].halves else []  # its scales are float16
+    beyond_range = [] if FORMATS[format].scale_type == EXPONENT else [FAR_SCALES]
     if arithmetic == "float16":
         beyond_range += [EXTREMES, HUGE_SCALES, HUGE_ACTIVATIONS, FAR_SCALES]
     return [name for name in (ORDER_FREE, EXTREMES, *_INEXACT) if name not in beyond_range]

@@ -14,7 +14,14 @@ from suite.impl.skeletons.map import MapParameters
 from suite.impl.skeletons.planning import CHUNK_BYTES, Dispatch, Kernel, launch_of, placed, values
 from suite.impl.skeletons.rows import RowParameters, staged_group
 from suite.impl.tuning import Target
-from suite.reference.gguf.operands import BlockFormat, bytes_for, floats_for, format_of
+from suite.reference.gguf.operands import (
+    EXPONENT,
+    FLOAT8,
+    BlockFormat,
+    bytes_for,
+    floats_for,
+    format_of,
+)
 from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.types import FLOAT32, UINT8
@@ -63,7 +70,8 @@ def format_macros(format: BlockFormat) -> dict[str, object]:
         "SLICES": format.slices,
         "HAS_FACTORS": int(format.has_factors),
         "HAS_MINIMUM": int(format.has_offset),
-        "HAS_EXPONENT": int(not format.halves),  # no float16 fields: the scale is a power of two
+        "HAS_EXPONENT": int(format.scale_type == EXPONENT),
+        "HAS_FLOAT8S": int(format.scale_type == FLOAT8),
         "D_AT": format.halves[0] if format.halves else 0,  # the float16 scale's byte position
         "M_AT": format.halves[1] if format.has_offset else 0,  # the float16 minimum's position
     }

@@ -5,9 +5,10 @@
 //   FORMAT_Q8_0, ...            the format's own is 1, and the others are undefined
 //   BLOCK_ELEMENTS, BLOCK_SIZE  a block's elements and bytes
 //   HAS_FACTORS, SUB_BLOCK      whether each sub-block has a factor, and a sub-block's elements
-//   CODE_BITS, ZERO             level = code - ZERO or, with a table, LEVELS[code] - ZERO
+//   CODE_BITS, ZERO             a code's bits, and what levels.h adds to make a level unsigned
 //   HAS_MINIMUM, D_AT, M_AT     whether there is an m, and the byte positions of d and m
 //   HAS_EXPONENT                1 where d is 2^(e - 128), for the block's first byte e
+//   HAS_FLOAT8S                 1 where each sub-block has its own d, in the block's first bytes
 //   SPREAD, SLICES              a block has parts, and a part has SLICES slices of SPREAD elements.
 //                               Q4_0 has 1 part of 2 slices: the low and high nibbles of 16 bytes
 //
@@ -58,6 +59,22 @@ INLINE intv codes_at(const global uchar *block, uint alignment, uint part, uint 
                        /*shift=*/(slice / 2) * 4, /*bits=*/4);
   return low + fields_at(block + 128 + part * 32 + at, alignment,
                          /*shift=*/slice * 2, /*bits=*/2) * 16;
+#elif FORMAT_Q2_K  // from byte 16 on, a part has 32 bytes, with two bits for each slice
+  return fields_at(block + 16 + part * 32 + at, alignment, /*shift=*/slice * 2, /*bits=*/2);
+#elif FORMAT_Q3_K  // likewise from byte 32 on. Byte i has the third bits of each slice's element i
+  intv low = fields_at(block + 32 + part * 32 + at, alignment, /*shift=*/slice * 2, /*bits=*/2);
+  return low + fields_at(block + at, alignment, /*shift=*/part * 4 + slice, /*bits=*/1) * 4;
+#elif FORMAT_Q1_0  // after the scale, a uint16 for each slice
+  uint bits = pair_at(block + 2 + part * 4 + slice * 2, alignment) >> at;
+  return ((intv)bits >> LANE_NUMBERS) & 1;  // lane i takes bit i
+#elif FORMAT_NVFP4  // after four scales, a slice has 8 bytes: their low nibbles, and then the high
+  const global uchar *nibbles = block + 4 + part * 16 + slice * 8;
+#if WIDTH == 16
+  int8 bytes = convert_int8(LOAD(uchar8, 8, nibbles));
+  return (int16)(bytes & 15, bytes >> 4);
+#else
+  return fields_at(nibbles + at % 8, alignment, /*shift=*/at / 8 * 4, /*bits=*/4);
+#endif
 #else
   // The low nibbles end the block. Fifth bits, where a format has them, come just before.
   const global uchar *nibbles = block + BLOCK_SIZE - BLOCK_ELEMENTS / 2;
@@ -76,6 +93,16 @@ INLINE intv codes_at(const global uchar *block, uint alignment, uint part, uint 
 INLINE int2 factors_at(const global uchar *block, uint alignment, uint part, uint slice, uint at) {
 #if FORMAT_Q6_K  // after 192 bytes of codes, an int8 for each 16 elements: 8 a part, 2 a slice
   return (int2)(as_char((block + 192 + part * 8 + at / 16)[slice * 2]), 0);
+#elif FORMAT_Q2_K  // a byte for each 16 elements, with d's factor low and m's high
+  int both = block[part * 8 + slice * 2 + at / 16];
+  return (int2)(both & 15, both >> 4);
+#elif FORMAT_Q3_K
+  // 6-bit factors with 32 added. Bytes 96-103 have the low four bits, of part 0 in their low
+  // nibbles and of part 1 in the high. Byte 104 + i has the top bits of factors i, i + 4, ...
+  uint in_part = slice * 2 + at / 16;
+  int low = (block[96 + in_part] >> (part * 4)) & 15;
+  int high = (block[104 + in_part % 4] >> (part * 4 + in_part / 4 * 2)) & 3;
+  return (int2)(high * 16 + low - 32, 0);
 #elif FORMAT_IQ4_XS
   // 6-bit factors with 32 added: two bytes of high bit pairs, and then four of low nibbles.
   int low = (block[4 + part / 2] >> (part % 2 * 4)) & 15;
@@ -120,8 +147,13 @@ INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint 
   uintv high = (codes & 4) == 0 ? (uintv)table.s2 : (uintv)table.s3;
   codes = as_intv(((codes < 8 ? low : high) >> as_uintv((codes & 3) * 8)) & 255u);
 #endif
+  floatv levels = small_to_float((codes << LEVEL_SHIFT) - ZERO);
+#if HAS_FLOAT8S
+  return float8_scales(plain_float8(block[part * SLICES + slice])) * levels;
+#else
   int2 factors = factors_at(block, alignment, part, slice, at);
-  floatv values = half_at(block + D_AT, alignment) * factors.s0 * small_to_float(codes - ZERO);
+  floatv values = half_at(block + D_AT, alignment) * factors.s0 * levels;
   return HAS_MINIMUM ? values - half_at(block + M_AT, alignment) * factors.s1 : values;
+#endif
 #endif
 }

@@ -59,12 +59,17 @@ def kernel_for(arithmetic: str = "float32", **others: object) -> str:
 class _GgufProduct:
     def __init__(self, sizes: Sizes, format: BlockFormat, quantizes: bool) -> None:
         self._sizes, self._format, self._operands = sizes, format, BLOCKS if quantizes else FLOATS
-        # A step's 32 codes of b bits fill b words. Each word or short is one "line" in weights.h.
-        self._code_words = max(format.code_bits, 4)  # narrower codes are stored as nibbles
-        # A step's scale is a float16, or two int8 factors. A float16 offset takes a second short.
-        self._scale_shorts = 2 if format.has_offset and not format.has_factors else 1
-        lines = {"CODE_LINES": self._code_words, "SCALE_LINES": self._scale_shorts}
-        self._macros = {**format_macros(format), **lines}
+        # The tables of packed weights: see packing.h.
+        self._has_block_scales = bool(format.halves) and format.elements > _STEP
+        if self._has_block_scales:
+            self._scale_shorts = int(format.has_factors)
+        else:
+            self._scale_shorts = 2 if format.has_offset else 1
+        self._macros = {
+            **format_macros(format),
+            "SCALE_LINES": self._scale_shorts,
+            "HAS_BLOCK_SCALES": int(self._has_block_scales),
+        }
 
     def prepare(self, target: Target) -> list[Launch]:  # packs the weights, once
         sizes, tiling = self._sizes, tiling_of(target, self._operands, self._sizes)
@@ -88,12 +93,12 @@ class _GgufProduct:
         return [self._quantize_x(target, quantized_x), product]
 
     def _tables(self, tiling: Tiling) -> list[Scratch]:
-        """The three tables of packed weights that weights.h describes. No buffer may be empty."""
-        blocks = ceil_div(tiling.steps, _STEPS_IN_BLOCK) if self._format.has_factors else 0
+        """The three tables of packed weights that packing.h describes. No buffer may be empty."""
+        blocks = ceil_div(tiling.steps, _STEPS_IN_BLOCK) if self._has_block_scales else 0
         bytes_per_column = {
-            "packed codes": tiling.steps * self._code_words * INT32.itemsize,
+            "packed codes": tiling.steps * self._format.code_bits * INT32.itemsize,
             "packed scales": tiling.steps * self._scale_shorts * INT16.itemsize,
-            "packed block scales": blocks * 2 * INT16.itemsize,  # a float16 scale and offset
+            "packed block scales": blocks * 2 * INT16.itemsize,  # two float16s
         }
         columns = tiling.padded_columns
         return [Scratch(name, max(columns * size, 4)) for name, size in bytes_per_column.items()]

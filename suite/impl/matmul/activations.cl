@@ -3,6 +3,7 @@
 // scale and level is its stored integer. So a step's dot product is
 //   scale * d * (dot(codes, levels) - zero * sum(codes)) - minimum * scale * sum(codes).
 // The terms are the parts that depend on x alone. With `two_scales`, each 16 weights have a d.
+// Weights have either a zero or a minimum.
 
 #include "../symm8/symm8.h"
 
@@ -29,10 +30,9 @@ INLINE void quantize_step(const global float *x, global uint4 *to, int zero, boo
   int first_sum = WIDE(sum_of)(sums[0]), second_sum = WIDE(sum_of)(sums[1]);
   to[0] = result.chunks[0];
   to[1] = result.chunks[1];
-  to[2] = (uint4)(as_uint(scale),
-                  -zero * (two_scales ? first_sum : first_sum + second_sum),  // for the first d
-                  -zero * second_sum,  // for the second d, if there is one
-                  as_uint(scale * (first_sum + second_sum)));  // for the minimum
+  int2 by_scale = (int2)(two_scales ? first_sum : first_sum + second_sum, second_sum);
+  uint2 terms = zero ? as_uint2(-zero * by_scale) : as_uint2(scale * convert_float2(by_scale));
+  to[2] = (uint4)(as_uint(scale), terms, 0u);
 }
 
 kernel void KERNEL(const global float *x, ulong x_offset, global uint4 *steps, ulong count,

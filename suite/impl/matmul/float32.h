@@ -43,8 +43,8 @@ INLINE Weights decoded(Stored stored, uint part) {
   Weights weights;
   UNROLLED (uint byte = 0; byte < 4; byte++) {
     floatv level = level_in(levels, byte);
-    weights.values[byte] =
-        HAS_MINIMUM ? multiply_add(level, scale, -stored.scales.minimum) : level * scale;
+    if (!HAS_MINIMUM) weights.values[byte] = level * scale;
+    else weights.values[byte] = multiply_add(level, scale, -stored.scales.minimum[which_half]);
   }
   return weights;
 }

@@ -1,8 +1,9 @@
 // product.h's hooks, for x that activations.cl has quantized. A step is 32 elements of K. It adds
 //   x_scale * scale * (dot(codes, levels) - ZERO * sum(codes)) - minimum * x_scale * sum(codes)
 // where the codes are x's, and the levels are the weights' integers, made unsigned by adding ZERO.
-// A step of x is three uint4: two of codes, and then `terms`. Those are x_scale; -ZERO * sum(codes)
-// over the elements of the step's first scale, and of its second; and x_scale * sum(codes).
+// A step of x is three uint4: two of codes, and then `terms`. Those are x_scale, and one term for
+// the elements under each of the step's scales. That term is x_scale * sum(codes) for a format with
+// a minimum, which has no ZERO, and else -ZERO * sum(codes).
 
 #define HAS_PARTIAL_STEPS 0
 #define STEP_SCALES (32 / SUB_BLOCK)  // the weights' scales in a step: 1, or one for each half
@@ -11,9 +12,10 @@
 // starts each dot product from these bits, BASE, and need not convert the result to a float.
 #define BASE (CPU_SHAPE ? 0u : as_uint(ROUNDING_MAGIC))
 
+INLINE uint term_of(uint4 terms, uint nth_scale) { return nth_scale ? terms.s2 : terms.s1; }
+
 INLINE uint initial_dot(uint4 terms, uint nth_scale) {
-  uint zero_term = nth_scale ? terms.s2 : terms.s1;  // -ZERO * sum(the codes under this scale)
-  return BASE + (HAS_MINIMUM ? 0 : zero_term);  // formats with a minimum have no ZERO
+  return BASE + (HAS_MINIMUM ? 0 : term_of(terms, nth_scale));
 }
 
 INLINE floatv plus_scaled(floatv sums, uintv dots, uint4 terms, Scales scales, uint nth_scale) {
@@ -26,8 +28,8 @@ INLINE floatv plus_scaled(floatv sums, uintv dots, uint4 terms, Scales scales, u
 #else
   sums = multiply_add((as_floatv(dots) - ROUNDING_MAGIC) * x_scale, scale, sums);
 #endif
-  floatv x_sum = as_float(terms.s3);  // x_scale * sum(codes)
-  return HAS_MINIMUM ? multiply_add(-scales.minimum, x_sum, sums) : sums;
+  floatv x_sum = as_float(term_of(terms, nth_scale));
+  return HAS_MINIMUM ? multiply_add(-scales.minimum[nth_scale], x_sum, sums) : sums;
 }
 
 #if TENSOR_CORES
@@ -93,12 +95,12 @@ INLINE Weights decoded(Stored stored, uint part) {
 INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
   uintv dots = initial_dot(x.terms, /*nth_scale=*/0);
   dots = plus_dots(dots, weights.levels[0], x.codes[0], LARGEST_LEVEL);
-  if (STEP_SCALES == 2) {  // each half has its own scale; otherwise scale[1] equals scale[0]
+  if (STEP_SCALES == 2) {  // each half has its own scale
     sums = plus_scaled(sums, dots, x.terms, weights.scales, /*nth_scale=*/0);
     dots = initial_dot(x.terms, /*nth_scale=*/1);
   }
   dots = plus_dots(dots, weights.levels[1], x.codes[1], LARGEST_LEVEL);
-  return plus_scaled(sums, dots, x.terms, weights.scales, /*nth_scale=*/1);
+  return plus_scaled(sums, dots, x.terms, weights.scales, /*nth_scale=*/STEP_SCALES - 1);
 }
 
 #endif

@@ -1,9 +1,8 @@
 // matmul_gguf: y[m][n] = the sum over k of x[m][k] * weights[n][k], in an order that is the same
 // on every run.
 //
-//   QUANTIZED                1 where activations.cl has quantized x, 0 for float32
-//   CODE_LINES, SCALE_LINES  see weights.h
-//   and the macros of gguf/gguf_decode.h and product.h
+//   QUANTIZED  1 where activations.cl has quantized x, 0 for float32
+//   and the macros of packing.h, gguf/gguf_decode.h and product.h
 
 #include "storage.h"
 

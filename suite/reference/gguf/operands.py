@@ -11,6 +11,10 @@ from suite.errors import InputError
 from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.types import FLOAT32, FLOATS, UINT8, require_type
 
+# The types of scales: a block's float16, the exponent in its first byte, or an unsigned float8 for
+# each sub-block, in its first bytes.
+HALF, EXPONENT, FLOAT8 = "float16", "exponent", "float8"
+
 
 class FactorBytes(NamedTuple):
     """The bytes of a block that hold factors, and how test data make those factors small.
@@ -34,9 +38,8 @@ class BlockFormat:
     elements: int  # in a block
     nbytes: int  # of a block
     code_bits: int
-    # The byte positions of the float16 scale and, if there is one, the float16 offset.
-    # Empty where the block's first byte is the exponent of a power-of-two scale instead.
-    halves: tuple[int, ...]
+    halves: tuple[int, ...]  # the byte positions of any float16 scale and float16 offset
+    scale_type: str = HALF
     zero: int = 0  # what kernels add to every level, so that none is negative: 12 for mxfp4's -12
     sub_block: int = 32  # the elements that share a scale and a factor: 32 or 16
     factor_bytes: tuple[FactorBytes, ...] = ()
@@ -56,7 +59,11 @@ class BlockFormat:
 
     @property
     def has_factors(self) -> bool:
-        return self.elements > self.sub_block
+        return bool(self.halves and self.factor_bytes)  # integers, which multiply a float16
+
+    @property
+    def sub_blocks(self) -> int:
+        return self.elements // self.sub_block
 
     @property
     def code_bytes(self) -> int:
@@ -71,10 +78,14 @@ _SIX_BIT_PAIRS = FactorBytes(4, 12, keep=0b0000_0011), FactorBytes(12, 16, keep=
 _SIGNED_BYTES = (FactorBytes(192, 208, shift=6),)  # q6_k: each byte is an int8 factor
 # iq4_xs stores factor + 32: the top two bits in bytes 2-3 (0b10 gives the 32), the rest in 4-7.
 _SPLIT_SIX_BITS = FactorBytes(2, 4, keep=0, force=0b1010_1010), FactorBytes(4, 8, keep=0b0011_0011)
+_NIBBLE_PAIRS = (FactorBytes(0, 16, keep=0b0011_0011),)  # q2_k: a factor and a minimum in each byte
+# q3_k stores factor + 32 too: the low four bits in bytes 96-103, and the top two in 104-107.
+_Q3_K_FACTORS = FactorBytes(96, 104, keep=0b0011_0011), FactorBytes(104, 108, 0, 0b1010_1010)
+_FRACTIONS = (FactorBytes(0, 4, keep=0b0000_0100),)  # nvfp4: a float8's significand is 1 or 1.5
 _ROWS = (  # name, ggml's type number, elements, bytes, bits in a code, positions of float16 fields
     BlockFormat("q8_0", 8, 32, 34, 8, (0,), zero=128, peak=127, ties=_TIES),
     BlockFormat("q4_0", 2, 32, 18, 4, (0,), zero=8, peak=8, ties=_TIES[:8]),
-    BlockFormat("mxfp4", 39, 32, 17, 4, (), zero=12, peak=12, ties=_FLOAT4_TIES),
+    BlockFormat("mxfp4", 39, 32, 17, 4, (), EXPONENT, zero=12, peak=12, ties=_FLOAT4_TIES),
     BlockFormat("q4_k", 12, 256, 144, 4, (0, 2), factor_bytes=_SIX_BIT_PAIRS, spread=32),
     BlockFormat(
         "q6_k", 14, 256, 210, 6, (208,),
@@ -86,6 +97,16 @@ _ROWS = (  # name, ggml's type number, elements, bytes, bits in a code, position
     BlockFormat("q5_k", 13, 256, 176, 5, (0, 2), factor_bytes=_SIX_BIT_PAIRS, spread=32),
     BlockFormat("iq4_nl", 20, 32, 18, 4, (0,), zero=128),
     BlockFormat("iq4_xs", 23, 256, 136, 4, (0,), zero=128, factor_bytes=_SPLIT_SIX_BITS),
+    BlockFormat(
+        "q2_k", 10, 256, 84, 2, (80, 82),
+        sub_block=16, factor_bytes=_NIBBLE_PAIRS, spread=32, slices=4,
+    ),
+    BlockFormat(
+        "q3_k", 11, 256, 110, 3, (108,),
+        zero=4, sub_block=16, factor_bytes=_Q3_K_FACTORS, spread=32, slices=4,
+    ),
+    BlockFormat("q1_0", 41, 128, 18, 1, (0,), zero=1),
+    BlockFormat("nvfp4", 40, 64, 36, 4, (), FLOAT8, zero=12, sub_block=16, factor_bytes=_FRACTIONS),
 )  # fmt: skip
 FORMATS = {format.name: format for format in _ROWS}
 WRITABLE_FORMATS = [format.name for format in _ROWS if format.writable]

@@ -16,7 +16,7 @@ from suite.reference.arithmetic import unchanged
 from suite.reference.gguf.operands import format_of
 from suite.tensor.types import Array
 
-# mxfp4's magnitudes, doubled; its scale is halved to match.
+# The magnitudes of mxfp4 and nvfp4, doubled; their scales are halved to match.
 DOUBLED_FLOAT4 = np.array([0, 1, 2, 3, 4, 6, 8, 12], np.float32)
 _SIGNED_FLOAT4 = np.concatenate([DOUBLED_FLOAT4, 0 - DOUBLED_FLOAT4])  # 0 - x avoids -0
 _NONLINEAR_LEVELS = np.array(  # what the codes of iq4_nl and iq4_xs stand for
@@ -31,6 +31,13 @@ def half_at(blocks: Array, offset: int = 0) -> Array:
 
 def halved_power(exponent: Array) -> Array:
     return _HALVED_POWERS.take(exponent)
+
+
+def halved_float8(scale: Array) -> Array:
+    """nvfp4's scale, a float8_e4m3fn without a sign. As in ggml, the byte of NaN stands for 0."""
+    exponent, fraction = (scale >> 3 & 15).astype(np.int32), (scale & 7).astype(np.float32)
+    eighths = np.where(exponent > 0, fraction + 8, fraction * 2)
+    return np.where(scale == 0x7F, np.float32(0), np.ldexp(eighths, exponent - 11))
 
 
 def nibbles(data: Array) -> Array:
@@ -49,7 +56,7 @@ def six_bit_pairs(table: Array) -> tuple[Array, Array]:
     )
 
 
-def _bit_fields(data: Array, width: int) -> Array:
+def bit_fields(data: Array, width: int) -> Array:
     """Each byte's fields of so many bits, lowest first, along a new last axis."""
     return np.asarray((data[..., None] >> np.arange(0, 8, width, dtype=np.uint8)) & (2**width - 1))
 
@@ -60,7 +67,7 @@ class Fields:
     codes: Array  # as they are stored
     levels: Array  # the whole numbers that the codes stand for
     offsets: Array | None = None
-    zero: int = 0  # the code that stands for level 0, such as 8 in q4_0, if level is code - zero
+    zero: int = 0  # what is subtracted from an unsigned number to give the level, such as q4_0's 8
 
     def values(self) -> Array:
         scaled = self.scales * self.levels
@@ -73,8 +80,7 @@ class Fields:
 
     def magnitudes(self) -> Array:
         """Adds up |scale * code|, |scale * zero| and |offset|, which kernels may sum apart."""
-        # The magnitudes of code and -zero add up to code + zero. Without a zero, use the level.
-        sizes = self.codes + np.uint8(self.zero) if self.zero else self.levels
+        sizes = self.levels + 2 * self.zero  # the unsigned number is level + zero
         scaled = np.abs(self.scales * sizes)
         return np.asarray(scaled if self.offsets is None else scaled + np.abs(self.offsets))
 
@@ -86,6 +92,8 @@ class Reader:
     nibbles: Callable[[Array], Array] = nibbles
     signed: Callable[[Array], Array] = lambda data: data.view(np.int8)
     power: Callable[[Array], Array] = halved_power  # from mxfp4's exponent byte to its scale
+    float8: Callable[[Array], Array] = halved_float8  # from nvfp4's byte to its scale
+    narrow_codes: Callable[[Array, int], Array] = bit_fields  # splits bytes into 1 or 2 bits
     pairs: Callable[[Array], tuple[Array, Array]] = six_bit_pairs  # to factors and minima
     high_bits: Callable[[Array], Array] = unchanged  # applied to a code's bits above its low ones
     factors: Callable[[Array], Array] = unchanged  # applied to the sub-blocks' factors
@@ -168,11 +176,50 @@ def _iq4_nl(reader: Reader, blocks: Array) -> Fields:
 
 def _iq4_xs(reader: Reader, blocks: Array) -> Fields:
     """Bytes 0-1 hold the scale, 2-3 the factors' top bits, 4-7 their low bits, the rest codes."""
-    high = _bit_fields(blocks[:, 2:4], 2).reshape(-1, 8, 1)
-    low = _bit_fields(blocks[:, 4:8], 4).reshape(-1, 8, 1)
+    high = bit_fields(blocks[:, 2:4], 2).reshape(-1, 8, 1)
+    low = bit_fields(blocks[:, 4:8], 4).reshape(-1, 8, 1)
     factors = reader.factors((low + high * 16).view(np.int8) - 32)  # stored with 32 added
     codes = reader.nibbles(blocks[:, 8:].reshape(-1, 8, 16))
     return Fields(reader.half(blocks) * factors, codes, levels=reader.nonlinear(codes))
+
+
+def _two_bits(reader: Reader, data: Array) -> Array:
+    """In each half of these 64 bytes, byte i has the codes of elements i, i+32, i+64 and i+96."""
+    fields = reader.narrow_codes(data.reshape(-1, 2, 32), 2)  # [block, half, byte, field]
+    return fields.swapaxes(2, 3).reshape(-1, 16, 16)
+
+
+def _q2_k(reader: Reader, blocks: Array) -> Fields:
+    """16 bytes with a factor and a minimum in their nibbles, the codes, and two float16 scales."""
+    factors, minima = np.split(reader.nibbles(blocks[:, :16])[..., None], 2, axis=1)
+    codes = _two_bits(reader, blocks[:, 16:80])
+    scales = reader.half(blocks, 80) * reader.factors(factors)
+    return Fields(scales, codes, levels=codes, offsets=-(reader.half(blocks, 82) * minima))
+
+
+def _q3_k(reader: Reader, blocks: Array) -> Fields:
+    """The codes' third bits as in q5_k, their low two bits, 16 6-bit factors, and the scale."""
+    high = np.unpackbits(blocks[:, None, :32], axis=1, bitorder="little").reshape(-1, 16, 16)
+    codes = _two_bits(reader, blocks[:, 32:96]) + reader.high_bits(high) * 4
+    # Byte 104 + i has the top two bits of factors i, i+4, i+8 and i+12.
+    tops = bit_fields(blocks[:, 104:108], 2).swapaxes(1, 2).reshape(-1, 16)
+    stored = nibbles(blocks[:, 96:104]) + tops * 16  # with 32 added
+    factors = reader.factors(stored.view(np.int8)[..., None] - 32)
+    return _centred(reader.half(blocks, 108) * factors, codes, zero=4)
+
+
+def _q1_0(reader: Reader, blocks: Array) -> Fields:
+    """A float16 scale, and a bit for each element: 1 stands for +1, and 0 for -1."""
+    codes = reader.narrow_codes(blocks[:, 2:], 1).reshape(-1, 4, 32)
+    scales = reader.half(blocks).repeat(4, axis=1)
+    return Fields(scales, codes, levels=codes.view(np.int8) * 2 - 1, zero=1)
+
+
+def _nvfp4(reader: Reader, blocks: Array) -> Fields:
+    """Four float8 scales, and then eight bytes of nibbles for each of them."""
+    codes = reader.nibbles(blocks[:, 4:].reshape(-1, 4, 8))
+    scales = reader.float8(blocks[:, :4, None])
+    return Fields(scales, codes, levels=_SIGNED_FLOAT4.take(codes))
 
 
 READERS = {
@@ -187,6 +234,10 @@ READERS = {
     "q5_k": Reader(_q5_k),
     "iq4_nl": Reader(_iq4_nl),
     "iq4_xs": Reader(_iq4_xs),
+    "q2_k": Reader(_q2_k),
+    "q3_k": Reader(_q3_k),
+    "q1_0": Reader(_q1_0),
+    "nvfp4": Reader(_nvfp4),
 }
 
 

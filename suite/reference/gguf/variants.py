@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from suite.reference.gguf.operands import format_of
-from suite.reference.gguf.reading import DOUBLED_FLOAT4, decoded, fields_of, halved_power
+from suite.reference.gguf.reading import (
+    DOUBLED_FLOAT4,
+    bit_fields,
+    decoded,
+    fields_of,
+    halved_float8,
+    halved_power,
+)
 from suite.reference.gguf.writing import WRITERS, first_peak, half_bytes, mxfp4_scale, pack_4bit
 from suite.reference.layer import Variant
 from suite.reference.mistakes import TRUNCATION, in_half, narrowed_toward_zero, require_applicable
@@ -76,6 +83,22 @@ def _without_top_bits(table: Array) -> tuple[Array, Array]:
     """As `six_bit_pairs`, but sub-blocks 4-7 keep only four bits of their factors and minima."""
     shared = table[:, 8:]  # bytes 8-11: a factor in the low nibble, and a minimum in the high one
     return np.hstack([table[:, :4] & 63, shared & 15]), np.hstack([table[:, 4:8] & 63, shared >> 4])
+
+
+def _highest_field_first(data: Array, width: int) -> Array:
+    return bit_fields(data, width)[..., ::-1]
+
+
+def _first_float8_for_all(scales: Array) -> Array:
+    return halved_float8(scales[:, :1].repeat(scales.shape[1], axis=1))
+
+
+def _flushed_float8(scales: Array) -> Array:
+    return np.asarray(halved_float8(scales) * (scales & 0x78 > 0))  # 0x78 is the exponent
+
+
+def _signed_float8(scales: Array) -> Array:
+    return np.where(scales > 127, -halved_float8(scales), halved_float8(scales))
 
 
 def _scale_over_16_in_float16(data: Array, format: str) -> Array:
@@ -149,6 +172,11 @@ MISREADINGS: list[Variant] = [  # matmul_gguf can make these mistakes too
     ("the minima have the wrong sign", partial(_with_offsets_times, -1)),
     ("the codes are not centred on zero", _uncentred),
     ("the table of levels is not used", _reading(nonlinear=lambda codes: codes.view("i1") - 8)),
+    ("a byte's codes are read from its top down", _reading(narrow_codes=_highest_field_first)),
+    ("the codes' high bit is inverted", _reading(high_bits=lambda bits: bits ^ 1)),
+    ("the scale is not halved", _reading(float8=lambda scales: halved_float8(scales) * 2)),
+    ("the first group's scale for all", _reading(float8=_first_float8_for_all)),
+    ("flushed float8 subnormals", _reading(float8=_flushed_float8)),
 ]
 DEQUANTIZE: list[Variant] = [  # e is mxfp4's exponent byte
     (FLUSHED, lambda data, format: flushed(decoded(data, format))),
@@ -158,5 +186,10 @@ DEQUANTIZE: list[Variant] = [  # e is mxfp4's exponent byte
         "exponent 255 read as NaN",
         _reading(power=lambda e: np.where(e == 255, np.float32(np.nan), halved_power(e))),
     ),
+    (
+        "the scale 0x7F read as NaN",
+        _reading(float8=lambda s: np.where(s == 0x7F, np.float32(np.nan), halved_float8(s))),
+    ),
+    ("a scale's unused top bit read as a sign", _reading(float8=_signed_float8)),
     *MISREADINGS,
 ]

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from suite.reference.arithmetic import row_chunks
 from suite.reference.gguf.functions import dequantize_gguf
-from suite.reference.gguf.operands import BlockFormat, format_of
+from suite.reference.gguf.operands import EXPONENT, BlockFormat, format_of
 from suite.reference.matmul.operands import product_of
 from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.types import Array
@@ -55,7 +55,7 @@ def without_zero_columns(rows: Array, data: Array, format: str) -> tuple[Array, 
 
 def _may_be_infinite(blocks: Array, format: BlockFormat) -> bool:
     """Whether a scale allows an infinite or NaN weight, whose product with 0 is NaN."""
-    if not format.halves:  # no float16 scale: mxfp4, whose first byte is an exponent
+    if format.scale_type == EXPONENT:
         return bool((blocks[..., 0] > 250).any())  # a margin below 253, where weights overflow
     # A float16 is infinite or NaN if its exponent bits, 0x7C of its second byte, are all set.
     return any((blocks[..., start + 1] & 0x7C == 0x7C).any() for start in format.halves)

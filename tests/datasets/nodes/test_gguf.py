@@ -20,7 +20,7 @@ TENSORS = {
     "token_embd.weight": blocks(50, "Q8_0"),
     "blk.0.attn_q.weight": blocks(32, "Q4_0", seed=1),
     "blk.1.attn_q.weight": blocks(32, "Q4_0", seed=2),
-    "blk.1.attn_v.weight": (np.zeros((3, 84), "u1"), "Q2_K"),
+    "blk.1.attn_v.weight": (np.zeros((3, 66), "u1"), "IQ2_XXS"),
     "blk.1.ffn_gate_inp.weight": (np.ones((3, 256), "f2"), None),
     "blk.1.ffn_up_exps.weight": (np.zeros((2, 3, 34), "u1"), "Q8_0"),
     "output_norm.weight": (np.ones(256, "f4"), None),
@@ -43,7 +43,7 @@ def test_each_matrix_is_a_node(context, tmp_path, shapes, rows, sequences):
     assert selection.benchmark_cases(context.info) == [cases[0], cases[1], cases[3]]
     np.testing.assert_array_equal(cases[2].call().inputs["data"], TENSORS["blk.1.attn_q.weight"][0])
     assert list(left_out(selection).values())[:3] == [
-        "no layer reads its format, Q2_K",
+        "no layer reads its format, IQ2_XXS",
         "it computes on floats",
         "it is a stack of matrices, as of experts",
     ]

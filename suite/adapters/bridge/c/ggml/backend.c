@@ -180,6 +180,13 @@ clquant_status clquant_open(const clquant_host *given, const clquant_option *opt
   return CLQUANT_OK;
 }
 
+int has_format(const char *name) {
+  char decoder[64];
+  int length = snprintf(decoder, sizeof decoder, "dequantize_row_%s", name);
+  if (decoder[length - 1] == 'k') decoder[length - 1] = 'K'; /* as in dequantize_row_q4_K */
+  return dlsym(RTLD_DEFAULT, decoder) != NULL;
+}
+
 clquant_status compute(Graph *graph) {
   if (new_pool && !pool) { /* without a pool, every run would start threads of its own */
     uint64_t parameters[512]; /* more than ggml_threadpool_params takes */

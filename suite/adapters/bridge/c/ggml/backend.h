@@ -12,5 +12,6 @@ extern BufferType *weight_buffer_types[MOST_BUFFER_TYPES + 1];
 
 /* Logs, and returns the status. */
 clquant_status because(clquant_status status, const char *format, ...);
+int has_format(const char *name);      /* older versions lack some, and abort on their numbers */
 clquant_status compute(Graph *graph); /* returns when the device has finished */
 void stop_threads(void);

@@ -167,7 +167,7 @@ static clquant_status take_case(const clquant_case *problem) {
   data = clquant_tensor_named(problem, "data");
   block_type = -1;
   for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
-    if (!strcmp(formats[i].name, format)) block_type = formats[i].type;
+    if (!strcmp(formats[i].name, format) && has_format(format)) block_type = formats[i].type;
   if (unknown || block_type < 0 || strcmp(x->type, "float32"))
     return because(CLQUANT_UNSUPPORTED, "ggml's %s takes no %s", problem->layer,
                    unknown ? unknown : block_type < 0 ? format : x->type);
