@@ -143,12 +143,14 @@ def first_batch(y):
     return np.broadcast_to(y[(0,) * (y.ndim - 2)], y.shape) if y.ndim > 2 else y
 
 
-def half_scales(change):
+def scales(change, change_float8):
     def mutant(case, call):
         format, data = FORMATS[case.format], call.inputs["data"].copy()
         blocks = data.reshape(-1, format.nbytes)
         for at in format.halves:
             blocks[:, at : at + 2] = change(blocks[:, at : at + 2].copy().view("f2")).view("u1")
+        if case.format == "nvfp4":
+            blocks[:, :4] = change_float8(blocks[:, :4])
         return case.expected(Call({**call.inputs, "data": data}, call.parameters))["y"]
 
     return mutant
@@ -211,8 +213,8 @@ OF_FLOATS = {
 }
 OF_GGUF = {
     **OF_FLOATS,
-    "subnormal scales": half_scales(lambda d: d * (abs(d) >= 2.0**-14)),
-    "huge scales": half_scales(lambda d: d.clip(-1024, 1024)),
+    "subnormal scales": scales(lambda d: d * (abs(d) >= 2.0**-14), lambda byte: byte * (byte > 7)),
+    "huge scales": scales(lambda d: d.clip(-1024, 1024), lambda byte: byte.clip(max=0x77)),
     "each block's step": variant("a block of x takes the scale"),
 }
 OF_A_HYBRID = {

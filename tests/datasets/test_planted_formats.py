@@ -86,7 +86,7 @@ def split(b): return np.concatenate([b & 15, b >> 4], -1)
 def fifth(b): return (b.copy().view("u4") >> np.arange(32) & 1).astype("u1") * 16
 LEVELS = f4([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
 def dequantize_gguf(data, format):
-    size = {"q8_0": 34, "q4_0": 18, "mxfp4": 17, "q4_k": 144, "q6_k": 210, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q5_k": 176, "iq4_nl": 18, "iq4_xs": 136}[format]
+    size = {"q8_0": 34, "q4_0": 18, "mxfp4": 17, "q4_k": 144, "q6_k": 210, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q5_k": 176, "iq4_nl": 18, "iq4_xs": 136, "q2_k": 84, "q3_k": 110, "q1_0": 18, "nvfp4": 36}[format]
     b = data.reshape(-1, size)
     if format == "q8_0": x = scale_at(b, 0) * b[:, 2:].view("i1")
     if format == "q4_0": x = scale_at(b, 0) * (split(b[:, 2:]) - f4(8))
@@ -105,6 +105,18 @@ def dequantize_gguf(data, format):
         q = split(b[:, -128:].reshape(-1, 4, 32)).reshape(-1, 256)
         if format == "q5_k": q += np.hstack([b[:, 16:48] >> g & 1 for g in range(8)]) * 16
         x = (scale_at(b, 0) * factors).repeat(32, 1) * q - (scale_at(b, 2) * minima).repeat(32, 1)
+    if format == "q1_0": x = scale_at(b, 0) * (np.unpackbits(b[:, 2:], axis=1, bitorder="little") * f4(2) - 1)
+    if format == "nvfp4":
+        e, m = b[:, :4] >> 3 & 15, b[:, :4] & 7
+        d = np.where(e == 0, m / 1024, (1 + m / 8) * 2.0 ** (e - 8.0)) * (b[:, :4] != 127)
+        x = f4(d).repeat(16, 1) * FLOAT4[split(b[:, 4:].reshape(-1, 4, 8))].reshape(-1, 64)
+    if format in ("q2_k", "q3_k"):
+        i, g = np.arange(256), np.arange(16)
+        q = b[:, (16 if format == "q2_k" else 32) + i // 128 * 32 + i % 32] >> i // 32 % 4 * 2 & 3
+    if format == "q2_k": x = (scale_at(b, 80) * (b[:, :16] & 15)).repeat(16, 1) * f4(q) - (scale_at(b, 82) * (b[:, :16] >> 4)).repeat(16, 1)
+    if format == "q3_k":
+        six = (b[:, 96 + g % 8] >> g // 8 * 4 & 15) + (b[:, 104 + g % 4] >> g // 4 * 2 & 3) * 16
+        x = (scale_at(b, 108) * f4(six - 32)).repeat(16, 1) * f4(q - 4 * (b[:, i % 32] >> i // 32 & 1 == 0))
     if format == "q6_k":
         i = np.arange(256)
         low = b[:, i // 128 * 64 + i % 64] >> (i // 64 % 2 * 4) & 15
@@ -200,6 +212,11 @@ FAULTS = [
     ("dequantize_gguf-*q5_1*", " + scale_at(b, 2)", " - scale_at(b, 2)", "wrong sign"),
     ("dequantize_gguf-*q5_0*", " - f4(16)", "", "not centred"),
     ("dequantize_gguf-*iq4_nl*", "LEVELS[split(b[:, 2:])]", "(split(b[:, 2:]) - f4(8))", "table of levels"),
+    ("dequantize_gguf-*q1_0*", 'axis=1, bitorder="little"', 'axis=1, bitorder="big"', "from its top down"),
+    ("dequantize_gguf-*q2_k*", " - (scale_at(b, 82)", " + (scale_at(b, 82)", "wrong sign"),
+    ("dequantize_gguf-*q3_k*", "& 1 == 0", "& 1 == 1", "high bit is inverted"),
+    ("dequantize_gguf-*nvfp4*", "m / 1024", "0", "flushed float8"),
+    ("dequantize_gguf-*nvfp4*", "(b[:, :4] != 127)", "np.where(b[:, :4] == 127, np.nan, 1)", "0x7F read as NaN"),
     ("dequantize_gguf-*iq4_xs*", "f4(factors)", "f4(factors * 0 + 1)", "factors are ignored"),
 ]  # fmt: skip
 

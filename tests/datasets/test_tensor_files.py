@@ -67,10 +67,10 @@ def test_a_gguf_file(context, tmp_path):
         "ragged": (x[:, :33].astype("f2"), None),
         "q4_0": (reference.quantize_gguf(x, "q4_0"), "Q4_0"),
         "q6_k": (blocks, "Q6_K"),
-        "q2_k": (np.zeros((3, 84), "u1"), "Q2_K"),
+        "iq2_xxs": (np.zeros((3, 66), "u1"), "IQ2_XXS"),
     }
     selection = saved_as_gguf(tmp_path / "m.gguf", tensors)
-    assert selection.check() == ["Skipped 1 tensor of type Q2_K: 'q2_k'."]
+    assert selection.check() == ["Skipped 1 tensor of type IQ2_XXS: 'iq2_xxs'."]
     cases = {case.id: case for case in selection.validation_cases() if case.tensor}
     layers = {n: {case.layer for case in cases.values() if case.tensor.name == n} for n in tensors}
     assert layers["q4_0"] == layers["q6_k"] == {"dequantize_gguf", "matmul_gguf"}
