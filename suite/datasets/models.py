@@ -1,5 +1,7 @@
 """Shapes of layers in well-known models, and the names of their groups in the benchmark."""
 
+from typing import NamedTuple
+
 from suite.tensor.types import Shape
 
 # MobileNetV2, one image, channels last.
@@ -27,3 +29,18 @@ LANGUAGE_7B = "7B"
 PROMPT_7B: Shape = (512, 4096)
 ATTENTION_7B: Shape = (4096, 4096)
 FEED_FORWARD_7B: Shape = (11008, 4096)
+
+
+class Mixture(NamedTuple):  # of experts
+    name: str
+    format: str  # of the experts in a usual file
+    experts: int
+    used: int  # by a token
+    width: int  # of the model
+    expert_width: int
+
+
+OLMOE = Mixture("OLMoE", "q4_0", 64, 8, 2048, 1024)
+QWEN3_30B = Mixture("Qwen3-30B", "q4_k", 128, 8, 2048, 768)
+GPT_OSS_20B = Mixture("gpt-oss-20b", "mxfp4", 32, 4, 2880, 2880)
+MIXTRAL = Mixture("Mixtral", "q4_0", 8, 2, 4096, 14336)

@@ -1,5 +1,6 @@
 """Cases of quantize_gguf and dequantize_gguf. A shape counts floats; rows are whole blocks."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusa
 from suite.datasets.files import StoredTensor
 from suite.datasets.gguf.patterns import bytes_for, patterns_for
 from suite.datasets.rows import ANY_SHAPE_PATTERNS, rows_for
+from suite.errors import InputError
 from suite.reference.gguf import operands
 from suite.reference.gguf.operands import FORMATS, WRITABLE_FORMATS
 from suite.reference.layer import Tensors
@@ -22,17 +24,51 @@ from suite.tensor.info import TensorInfo
 from suite.tensor.types import BFLOAT16, FLOAT16, FLOAT32, FLOATS, UINT8, DType, Shape, require_type
 
 _SMALL: Shape = (47, 96)
+_INDEX_TYPES = {"rows32": "int32", "rows64": "int64"}
 
 
 @dataclass(frozen=True)
 class GgufCase(Case):
-    WORDS = (words.DTYPE, words.choice("format", "a format", FORMATS), words.SHAPE)
+    WORDS = (
+        words.DTYPE,
+        words.choice("format", "a format", FORMATS),
+        words.SHAPE,
+        words.choice("indices", "scattered rows", _INDEX_TYPES),
+        words.flag("restored"),
+    )
 
     format: str
+    indices: str = ""  # if set, the rows of blocks lie scattered in a larger table
+    restored: bool = False  # the runtime has loaded that table, as when it restores a saved cache
 
     @property
     def kind(self) -> tuple[object, ...]:
-        return *super().kind, self.format
+        return *super().kind, self.format, *self.traits
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        if not self.indices:
+            return ()
+        restored = ("a restored table",) if self.restored else ()
+        return "scattered rows", f"{_INDEX_TYPES[self.indices]} indices", *restored
+
+    @property
+    def arrangement(self) -> Mapping[str, Any]:
+        if not self.indices:
+            return {}
+        count = math.prod(self.shape[:-1])
+        table_rows = 2 * count + 3
+        arrangement = {
+            "scattered_rows": self.parameter_generator().choice(table_rows, count, replace=False),
+            "rows_type": _INDEX_TYPES[self.indices],
+            "table_rows": table_rows,
+        }
+        return arrangement | {"restored": 1} if self.restored else arrangement
+
+    def check(self) -> None:
+        if self.restored and not self.indices:
+            raise InputError(f"restored needs {' or '.join(_INDEX_TYPES)} before it")
+        super().check()
 
     @property
     def codes_in_words(self) -> str:
@@ -88,11 +124,11 @@ class ReadingCase(GgufCase):
         return {"data": data.reshape(self.inputs["data"].shape)}
 
 
-def _quantize_case(format: str, shape: Shape, pattern: str, dtype: DType = FLOAT32) -> Case:
+def _quantize_case(format: str, shape: Shape, pattern: str, dtype: DType = FLOAT32) -> GgufCase:
     return WritingCase("quantize_gguf", shape, dtype, pattern, format)
 
 
-def _dequantize_case(format: str, shape: Shape, pattern: str = "random") -> Case:
+def _dequantize_case(format: str, shape: Shape, pattern: str = "random") -> GgufCase:
     return ReadingCase("dequantize_gguf", shape, UINT8, pattern, format)
 
 
@@ -135,6 +171,19 @@ def _quick() -> Iterator[Case]:
     yield from _of_blocks("q4_0", [((1 << 19) + 3, 1)])  # more blocks than the largest tile
     for format in ("q8_0", "q4_0"):
         yield from _of_blocks(format, [shape for shape, _ in shapes.varying_each_axis(rank=2)])
+    yield from _scattered()
+
+
+def _scattered() -> Iterator[Case]:
+    """As tokens pick their embeddings, and as new keys go into free places of a cache."""
+    for format in FORMATS:
+        yield replace(_dequantize_case(format, (37, 512)), indices="rows32")
+    for format, indices in itertools.product(WRITABLE_FORMATS, _INDEX_TYPES):
+        case = replace(_quantize_case(format, (37, 160), "planted"), indices=indices)
+        yield from (case, replace(case, restored=True))
+    # Indices past 16 bits.
+    yield replace(_dequantize_case("q4_0", (40009, 32)), indices="rows32")
+    yield replace(_quantize_case("q4_0", (40009, 32), "planted"), indices="rows64")
 
 
 def _full() -> Iterator[Case]:

@@ -11,8 +11,10 @@ from suite.datasets.case import STORED, Case, grouped
 from suite.datasets.covering import cases_at
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, refusal_maker
 from suite.datasets.files import StoredTensor
-from suite.datasets.matmul import axes
-from suite.datasets.matmul.case_type import LAYER, MatmulCase, product
+from suite.datasets.matmul import axes, experts
+from suite.datasets.matmul.case_type import LAYER, VIEWS, MatmulCase, product
+from suite.datasets.matmul.expert_axes import EXPERTS_SPACE
+from suite.datasets.matmul.expert_case import EXPERTS_LAYER, ExpertsCase
 from suite.datasets.matmul.patterns import FEW_TERMS
 from suite.datasets.products import square_weights
 from suite.reference.gguf.operands import FORMATS
@@ -40,6 +42,7 @@ def _smoke() -> Iterator[Case]:
         yield product(format.name, arithmetic, (rows, 3 * format.elements), 19)
     yield product("q4_0", "float32", (1, 96), 19)
     yield product("q4_0", "float16", (1, 96), 19, FEW_TERMS)
+    yield from experts.smoke()
 
 
 def _quick() -> Iterator[Case]:
@@ -50,6 +53,21 @@ def _quick() -> Iterator[Case]:
     for arithmetic in ARITHMETICS:
         yield product("q4_0", arithmetic, (515, 512), 512)  # past llama.cpp's batch
     yield product("q4_k", "int8", (1, 4096), 4101)  # one token, and a large, ragged N
+    yield from _batched_and_views()
+    yield from experts.quick()
+
+
+def _batched_and_views() -> Iterator[Case]:
+    """As in attention, where a matrix serves one head of queries or several."""
+    for format, arithmetic in itertools.product(FORMATS, ("float32", "int8")):
+        k = max(FORMATS[format].elements, 64)
+        for shape, n, matrices in (((6, 1, k), 33, 2), ((3, 33, k), 32, 3)):
+            yield replace(product(format, arithmetic, shape, n), matrices=matrices)
+        for rows, view in itertools.product((1, 33), VIEWS):
+            if arithmetic == "int8" or format in _USUAL_FORMATS:
+                yield replace(product(format, arithmetic, (rows, k), 36), view=view)
+    for arithmetic, view in itertools.product(ARITHMETICS, ("", *VIEWS)):
+        yield replace(product("q8_0", arithmetic, (2, 4, 3, 64), 19), matrices=4, view=view)
 
 
 def _full() -> Iterator[Case]:
@@ -59,6 +77,7 @@ def _full() -> Iterator[Case]:
     for format, arithmetic, rows in itertools.product(_USUAL_FORMATS, ARITHMETICS, (1, 8, 64)):
         yield product(format, arithmetic, (rows, 14336), 1024)
     yield product("q4_0", "int8", (2099, 4128), 67)  # many rows, and an odd count of blocks
+    yield from experts.full()
 
 
 def _of_shape(shape: Shape) -> Iterator[Case]:
@@ -91,6 +110,7 @@ def _timed_quick(elements: int, *, on_large_gpu: bool = False) -> Iterator[Case]
     if on_large_gpu:
         large += [_timed(1, _OUTPUT_8B), _timed(32, _UP_8B), _timed(512, _UP_8B)]
     yield from grouped(_LARGE, large)
+    yield from experts.timed_quick(on_large_gpu=on_large_gpu)
 
 
 def _timed_full(elements: int) -> Iterator[Case]:
@@ -107,6 +127,7 @@ def _timed_full(elements: int) -> Iterator[Case]:
         other_formats += [_timed(rows, _UP_8B, arithmetic="float32"), _timed(rows, _UP_8B, "q4_k")]
     yield from grouped(_LARGE, other_formats)
     yield from grouped(AWKWARD_GROUP, (_timed(rows, (4099, 4128)) for rows in (1, 33)))  # ragged
+    yield from experts.timed_full()
 
 
 def _refusals() -> Iterator[Refusal]:
@@ -119,19 +140,22 @@ def _refusals() -> Iterator[Refusal]:
     yield refusal("signed_bytes", "uint8", x, TensorInfo((5, 36), INT8))
     yield refusal("bytes_of_another_length", "[N, 36]", x, TensorInfo((5, 68), UINT8))
     yield refusal("flat_bytes", "[N, 36]", x, TensorInfo((180,), UINT8))
+    batch = TensorInfo((2, 5, 36), UINT8)
+    yield refusal("matrices_without_batches", "[..., M, K]", x, batch)
+    yield refusal("uneven_batches", "2 matrices", TensorInfo((3, 1, 64), FLOAT32), batch)
     yield refusal("unknown_format", "format", x, data, format="q3_0")
     yield refusal("unknown_arithmetic", "arithmetic", x, data, arithmetic="int4")
     yield refusal("other_output", "(2, 5)", x, data, x)
 
 
 FAMILY = Family(
-    {LAYER: MatmulCase},
+    {LAYER: MatmulCase, EXPERTS_LAYER: ExpertsCase},
     validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: lambda: [_BEYOND_INT32]},
     sweep=lambda elements: [_timed(1, square_weights(elements))],
     benchmark={QUICK: _timed_quick, FULL: _timed_full},
     large_gpu_benchmark={QUICK: partial(_timed_quick, on_large_gpu=True)},
-    of_shape=_of_shape,
-    of_tensor=_of_tensor,
-    refusals=list(_refusals()),
-    spaces={LAYER: axes.SPACE},
+    of_shape=lambda shape: (*_of_shape(shape), *experts.of_shape(shape)),
+    of_tensor=lambda tensor: (*_of_tensor(tensor), *experts.of_tensor(tensor)),
+    refusals=[*_refusals(), *experts.refusals()],
+    spaces={LAYER: axes.SPACE, EXPERTS_LAYER: EXPERTS_SPACE},
 )

@@ -14,10 +14,12 @@ from suite.datasets.files.paths import file_beside
 from suite.datasets.nodes import graphs, operations
 from suite.datasets.nodes.dimensions import Dimensions
 from suite.datasets.nodes.graphs import ModelGraph, ModelNode, ModelTensor, NotCoveredError
-from suite.tensor.types import UINT8, Array, Shape
+from suite.tensor.types import FLOAT32, INT32, UINT8, Array, Shape
 
 _SPLIT = re.compile(r"(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})\.gguf")
-_STACKED = "it is a stack of matrices, as of experts"
+_STACKED = "it is a stack of matrices, but neither of experts nor of attention's heads"
+_UNKNOWN_USE = "the file has no expert_used_count that suits its experts"
+_HEAD_WEIGHTS = (".attn_k_b.weight", ".attn_v_b.weight")  # a matrix for each head, as in DeepSeek
 _EMBEDDINGS = "token_embd.weight"
 _LOOKUP_WEIGHTS = (_EMBEDDINGS, "position_embd.weight", "token_types.weight")
 _ATTENTION_OUTPUT = ".attn_output.weight"
@@ -55,10 +57,12 @@ def _nodes(table: Table, input_shape: Shape) -> Iterator[ModelNode]:
         name, rank = header.name, len(header.shape)
         if rank < 2 or name.endswith(".bias"):
             yield ModelNode(name, "vector", multiplications=0, why_left_out=graphs.NO_MATRIX)
+        elif rank == 3 and "_exps." in name:
+            yield _experts_node(header, tokens, table.hyperparameters.get("expert_used_count", 0))
+        elif rank == 3 and name.endswith(_HEAD_WEIGHTS):
+            yield _product_node(name, header, tokens)
         elif rank > 2:
-            experts = table.hyperparameters.get("expert_used_count") if "_exps." in name else None
-            count = tokens * experts * math.prod(header.shape[1:]) if experts else None
-            yield ModelNode(name, "MUL_MAT_ID", multiplications=count, why_left_out=_STACKED)
+            yield ModelNode(name, "MUL_MAT", multiplications=None, why_left_out=_STACKED)
         elif name.endswith(_LOOKUP_WEIGHTS):
             node = ModelNode(name, "GET_ROWS", multiplications=0)
             yield graphs.with_operation(node, partial(_lookup, header, tokens))
@@ -88,10 +92,26 @@ def _attentions(table: Table, input_shape: Shape) -> Iterator[ModelNode]:
 
 def _product_node(name: str, header: Header, rows: int) -> ModelNode:
     def product() -> graphs.Operation:
-        x_shape, data = (rows, header.shape[1]), _blocks(header)
+        x_shape, data = (*header.shape[:-2], rows, header.shape[-1]), _blocks(header)
         return operations.matmul_gguf(x_shape, data, header.type_name, _DEFAULT_ARITHMETIC)
 
     node = ModelNode(name, "MUL_MAT", multiplications=rows * math.prod(header.shape))
+    return graphs.with_operation(node, product)
+
+
+def _experts_node(header: Header, tokens: int, used: int) -> ModelNode:
+    experts, n, k = header.shape
+    if not 0 < used <= experts:
+        return ModelNode(header.name, "MUL_MAT_ID", multiplications=None, why_left_out=_UNKNOWN_USE)
+
+    def product() -> graphs.Operation:
+        # A token's experts share their input. Each then brings its own row back down.
+        x = ModelTensor((tokens, used if "_down_" in header.name else 1, k), FLOAT32)
+        inputs = {"x": x, "data": _blocks(header), "ids": ModelTensor((tokens, used), INT32)}
+        parameters = {"format": header.type_name, "arithmetic": _DEFAULT_ARITHMETIC}
+        return graphs.Operation("matmul_gguf_experts", inputs, parameters.copy)
+
+    node = ModelNode(header.name, "MUL_MAT_ID", multiplications=tokens * used * n * k)
     return graphs.with_operation(node, product)
 
 
@@ -115,5 +135,6 @@ def _blocks(header: Header) -> ModelTensor:
         raise NotCoveredError(f"no layer reads its format, {header.type_name}")
     if not header.nbytes:
         raise NotCoveredError("its weights have no elements")
-    rows = header.shape[0]
-    return ModelTensor((header.nbytes,), UINT8, header.load).reshaped((rows, header.nbytes // rows))
+    rows = header.shape[:-1]
+    shape = *rows, header.nbytes // math.prod(rows)
+    return ModelTensor((header.nbytes,), UINT8, header.load).reshaped(shape)

@@ -1,5 +1,5 @@
-// matmul_gguf: y[m][n] = the sum over k of x[m][k] * weights[n][k], in an order that is the same
-// on every run.
+// matmul_gguf and matmul_gguf_experts: y[m][n] = the sum over k of x[m][k] * weights[n][k], in an
+// order that is the same on every run. stack.h picks the rows and the matrix.
 //
 //   QUANTIZED  1 where activations.cl has quantized x, 0 for float32
 //   and the macros of packing.h, gguf/gguf_decode.h and product.h
@@ -16,12 +16,12 @@ typedef floatv Sums;
 #include "float32.h"
 #endif
 
-typedef int Columns;  // product.h requires these three hooks, but this layer has no epilogue
+typedef int Columns;  // product.h requires this hook, but the epilogue needs nothing of a column
 
 INLINE Columns columns_at(Product p, uint column) { return 0; }
 
 INLINE dstv epilogue(Product p, Columns unused, index_t row, Sums sums, float row_sum) {
-  return sums;
+  return p.tables.is_unknown ? (dstv)NAN : sums;
 }
 
 #include "product.h"

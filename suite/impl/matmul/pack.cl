@@ -1,6 +1,6 @@
 // Repacks GGUF blocks into the three tables that packing.h describes. A panel is `panel_width`
 // columns. Spare columns and steps are zero. A work-item takes a run of 8 steps in one column.
-// Items go [panel][run][lane].
+// Items go [matrix][panel][run][lane].
 
 #include "storage.h"
 #include "../gguf/gguf_decode.h"
@@ -54,13 +54,13 @@ INLINE void pack_step(const global uchar *block, uint first, uint words[CODE_BIT
 
 kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *codes,
                    global ushort *scales, global uint *block_scales, ulong count, uint columns,
-                   uint depth, uint panel_width, uint steps) {
+                   uint depth, uint panel_width, uint panels, uint steps) {
   size_t item = get_global_id(0), runs = (steps + 7) / 8;
   if (item >= count) return;  // `count` is the work-items needed, and `depth` is K
   size_t lane = item % panel_width, run = item / panel_width % runs;
   size_t panel = item / panel_width / runs;
-  size_t column = panel * panel_width + lane;
-  src += src_offset + column * (depth / BLOCK_ELEMENTS) * BLOCK_SIZE;
+  size_t matrix = panel / panels, column = panel % panels * panel_width + lane;
+  src += src_offset + (matrix * columns + column) * (depth / BLOCK_ELEMENTS) * BLOCK_SIZE;
   uint run_scales = 0;
   for (uint step = run * 8; step < MIN_OF(run * 8 + 8, steps); step++) {
     uint words[CODE_BITS] = {0}, two_shorts = 0;  // the step's codes, and its scales

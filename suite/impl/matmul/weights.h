@@ -3,13 +3,7 @@
 
 #include "../gguf/levels.h"
 #include "packing.h"
-
-typedef struct { const global ushort *scales; const global uint *block_scales; } Tables;
-
-#define MORE_ARGUMENTS , const global ushort *scales, const global uint *block_scales
-#define TABLES {scales, block_scales}
-
-#include "operands.h"
+#include "stack.h"
 
 // Index 0 is for quad j, and 1 for quad j + 4. `wide` has nibbles or whole bytes.
 typedef struct { uintv wide[2], two_bits[2], one_bit; } Codes;

@@ -1,4 +1,4 @@
-"""What the rules accept from matmul_gguf: an error bound, which is zero for exact sums."""
+"""What the rules accept from a GGUF product: an error bound, which is zero for exact sums."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,8 @@ from suite.reference import tolerance
 from suite.reference.arithmetic import row_chunks
 from suite.reference.layer import Band, Outcome, Rules
 from suite.reference.matmul import terms
-from suite.reference.matmul.functions import CHUNK, rows_of, without_zero_columns
+from suite.reference.matmul.functions import CHUNK, without_zero_columns
+from suite.reference.matmul.routes import Part, parts_at
 from suite.reference.matmul.terms import LARGEST_CODE, ActivationRows, Weights
 from suite.tensor.types import Array
 
@@ -18,25 +19,26 @@ _FLOAT32_ROUNDOFF, _FLOAT16_ROUNDOFF = 2.0**-24, 2.0**-11  # the relative error 
 
 
 def products(outcome: Outcome, index: Array) -> Iterator[Band]:
-    parameters, data = outcome.call.parameters, outcome.call.inputs["data"]
-    # Each distinct row and column of y is bounded once. A column of y is a row of `data`.
-    rows, row_of = np.unique(index // len(data), return_inverse=True)
-    columns, column_of = np.unique(index % len(data), return_inverse=True)
-    x, format = rows_of(outcome.call.inputs["x"])[rows], parameters["format"]
-    if not x.size:
+    parameters, inputs = outcome.call.parameters, outcome.call.inputs
+    if not inputs["x"].size:
         return  # a sum of no terms must be exactly 0
-    data = data[columns]
-    if x.any():  # to save time, drop the parts of K where x is 0, unless nothing would be left
-        x, data = without_zero_columns(x, data, format)
     expected = outcome.expected["y"].ravel()[index].astype(np.float64)
-    activations = ActivationRows(x)
     for arithmetic in outcome.rules.arithmetics or [parameters.get("arithmetic", "float32")]:
-        parts = (data[chunk] for chunk in row_chunks(columns.size, x.shape[1], CHUNK))
-        by_part = [_bounds(activations, part, format, arithmetic, outcome.rules) for part in parts]
-        bounds = np.hstack(by_part)[row_of, column_of]
+        bounds = np.empty(index.size)
+        for part in parts_at(inputs, index):
+            bounds[part.places] = _of_part(part, parameters["format"], arithmetic, outcome.rules)
         overflows = ~np.isfinite(bounds)
         yield from tolerance.anything_or_nan(tolerance.OVERFLOW, overflows)
         yield Band(_RULES[arithmetic], expected - bounds, expected + bounds, ~overflows)
+
+
+def _of_part(part: Part, format: str, arithmetic: str, rules: Rules) -> Array:
+    x, data = part.x, part.data
+    if x.any():  # to save time, drop the parts of K where x is 0, unless nothing would be left
+        x, data = without_zero_columns(x, data, format)
+    rows, chunks = ActivationRows(x), row_chunks(len(data), x.shape[1], CHUNK)
+    bounds = [_bounds(rows, data[chunk], format, arithmetic, rules) for chunk in chunks]
+    return np.asarray(np.hstack(bounds)[part.row_of, part.column_of])
 
 
 def _bounds(rows: ActivationRows, data: Array, format: str, arithmetic: str, rules: Rules) -> Array:

@@ -1,6 +1,6 @@
-"""The definition of matmul_gguf."""
+"""The definitions of matmul_gguf and matmul_gguf_experts."""
 
-import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +8,13 @@ from numpy.typing import ArrayLike
 from suite.reference.arithmetic import row_chunks
 from suite.reference.gguf.functions import dequantize_gguf
 from suite.reference.gguf.operands import EXPONENT, BlockFormat, format_of
-from suite.reference.matmul.operands import product_of
+from suite.reference.matmul.operands import (
+    experts_product_of,
+    id_array,
+    product_of,
+    require_known_experts,
+)
+from suite.reference.matmul.routes import by_matrix
 from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.types import Array
 
@@ -21,21 +27,31 @@ def matmul_gguf(
 ) -> Array:
     """x @ dequantize_gguf(data, format).T, summed in float64 and rounded once.
 
+    Where `data` is [B, N, bytes], each matrix serves an equal share of consecutive batches of x.
     `arithmetic` is the least precision that the caller accepts. It changes nothing here.
     """
     x, data = float_array("x", x), byte_array("data", data)
     output = product_of(x, data, format, arithmetic)  # validates, and gives y's shape and type
-    rows, data = without_zero_columns(rows_of(x), data, format)
-    y = np.empty((len(rows), len(data)), output.dtype)
-    with np.errstate(all="ignore"):
-        for chunk in row_chunks(len(data), rows.shape[1], CHUNK):
-            y[:, chunk] = rows @ dequantize_gguf(data[chunk], format).astype(np.float64).T
-    return y.reshape(output.shape)
+    return by_matrix(partial(_product, format=format), x, data).reshape(output.shape)
 
 
-def rows_of(x: Array) -> Array:
-    """x as a float64 matrix, with its batch axes merged."""
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1]).astype(np.float64)
+def matmul_gguf_experts(
+    x: ArrayLike, data: ArrayLike, ids: ArrayLike, format: str, *, arithmetic: str = "float32"
+) -> Array:
+    """y[t, u] = dequantize_gguf(data[ids[t, u]], format) @ x[t, u % R], as in matmul_gguf."""
+    x, data, ids = float_array("x", x), byte_array("data", data), id_array("ids", ids)
+    output = experts_product_of(x, data, ids, format, arithmetic)
+    require_known_experts(ids, len(data))
+    return by_matrix(partial(_product, format=format), x, data, ids).reshape(output.shape)
+
+
+@np.errstate(all="ignore")
+def _product(rows: Array, data: Array, format: str) -> Array:
+    rows, data = without_zero_columns(rows, data, format)
+    y = np.empty((len(rows), len(data)), np.float32)
+    for chunk in row_chunks(len(data), rows.shape[1], CHUNK):
+        y[:, chunk] = rows @ dequantize_gguf(data[chunk], format).astype(np.float64).T
+    return y
 
 
 def without_zero_columns(rows: Array, data: Array, format: str) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@
 for which a value within a block overflows or underflows. It models no other rounding.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -16,8 +17,9 @@ from suite.reference.gguf import variants as gguf
 from suite.reference.gguf.functions import dequantize_gguf
 from suite.reference.gguf.reading import Fields, fields_of
 from suite.reference.layer import BLOCK_TERMS, Call, Outcome, Variant
-from suite.reference.matmul.functions import CHUNK, rows_of
+from suite.reference.matmul.functions import CHUNK
 from suite.reference.matmul.operands import ARITHMETICS
+from suite.reference.matmul.routes import Routes, by_matrix, parts_at, stacked
 from suite.reference.matmul.terms import LARGEST_CODE, SHORT_BLOCK, int8_scales
 from suite.reference.mistakes import TAIL_LEFT_OUT, in_half, require_applicable
 from suite.tensor.types import BFLOAT16, Array
@@ -40,12 +42,16 @@ class _Steps:
     in_blocks: Callable[[Array, Array, Fields], Array] | None = None  # takes y, x and the weights
     arithmetics: tuple[str, ...] = ARITHMETICS  # under which this is a mistake
 
-    def __call__(self, x: Array, data: Array, format: str, arithmetic: str = "float32") -> Array:
+    def __call__(self, format: str, arithmetic: str = "float32", **inputs: Array) -> Array:
+        x, data = inputs["x"], inputs["data"]
         require_applicable(arithmetic in self.arithmetics)
-        require_applicable(x.size and 0 < x.shape[-1] * len(data) <= _MOST_WEIGHTS)
+        require_applicable(x.size and 0 < x.shape[-1] * data.shape[-2] <= _MOST_WEIGHTS)
+        return by_matrix(partial(self._product, format=format), **inputs)
+
+    def _product(self, x: Array, data: Array, format: str) -> Array:
         weights = self.weights(self.read(data, format).reshape(len(data), -1))
-        y = self.y(self.x(rows_of(x)).astype(np.float64) @ weights.astype(np.float64).T)
-        return self.in_blocks(y, rows_of(x), fields_of(data, format)) if self.in_blocks else y
+        y = self.y(self.x(x).astype(np.float64) @ weights.astype(np.float64).T)
+        return self.in_blocks(y, x, fields_of(data, format)) if self.in_blocks else y
 
 
 # Steps that are a mistake only where the caller asked for this arithmetic.
@@ -77,7 +83,19 @@ def _overflowing_float16(values: Array) -> Array:
 
 def _first_batch_for_all(x: Array, **arguments: Any) -> Array:
     require_applicable(x.ndim > 2 and x.size)
-    return _Steps()(np.broadcast_to(x[(0,) * (x.ndim - 2)], x.shape), **arguments)  # x[0, ..., 0]
+    first_batch = x[(0,) * (x.ndim - 2)]
+    return _Steps()(x=np.broadcast_to(first_batch, x.shape), **arguments)
+
+
+def _with_batches_sent_to(choose: Callable[[Array, int], Array]) -> Callable[..., Array]:
+    """`choose` takes the batches' numbers and the count of matrices, and picks for each batch."""
+
+    def variant(x: Array, data: Array, **arguments: Any) -> Array:
+        require_applicable(data.ndim == 3)
+        batches = np.arange(math.prod(x.shape[:-2]))
+        return _Steps()(x=x, data=data[choose(batches, len(data))], **arguments)
+
+    return variant
 
 
 def _float16_scale_products(y: Array, x: Array, fields: Fields) -> Array:
@@ -147,38 +165,38 @@ def _underflowing_scale_products(y: Array, x: Array, fields: Fields) -> Array:
 
 def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
     """The outputs at `index` as [block, output], each without half of that block of K's sum."""
-    x, data = outcome.call.inputs["x"], outcome.call.inputs["data"]
-    rows, row_of = np.unique(index // len(data), return_inverse=True)  # y has len(data) columns
-    columns, column_of = np.unique(index % len(data), return_inverse=True)
-    weights = dequantize_gguf(data[columns], outcome.call.parameters["format"])
-    x_blocks = rows_of(x.reshape(-1, x.shape[-1])[rows]).reshape(rows.size, -1, BLOCK_TERMS)
-    weight_blocks = weights.reshape(columns.size, -1, BLOCK_TERMS)
-    parts = x_blocks.transpose(1, 0, 2) @ weight_blocks.transpose(1, 2, 0)  # [block, row, column]
+    inputs, format = outcome.call.inputs, outcome.call.parameters["format"]
+    sums = np.empty((inputs["x"].shape[-1] // BLOCK_TERMS, index.size))
+    for part in parts_at(inputs, index):
+        x_blocks = part.x.reshape(len(part.x), -1, BLOCK_TERMS)
+        weight_blocks = dequantize_gguf(part.data, format).reshape(len(part.data), -1, BLOCK_TERMS)
+        by_block = x_blocks.transpose(1, 0, 2) @ weight_blocks.transpose(1, 2, 0)
+        sums[:, part.places] = by_block[:, part.row_of, part.column_of]
     # The harness checks that these fail. Half is a margin: legal error may hide part of a loss.
-    return np.asarray(outcome.expected["y"].ravel()[index] - parts[:, row_of, column_of] / 2)
+    return np.asarray(outcome.expected["y"].ravel()[index] - sums / 2)
 
 
 def idle_blocks(call: Call) -> Array:
-    """For each block of K, whether all its weights are zero."""
-    data, k = call.inputs["data"], call.inputs["x"].shape[-1]
+    """For each block of K, whether all its weights are zero in the matrices that are used."""
+    stack, k = stacked(call.inputs["data"]), call.inputs["x"].shape[-1]
     is_idle = np.ones(k // BLOCK_TERMS, bool)
-    for chunk in row_chunks(len(data), k, CHUNK):
-        weights = dequantize_gguf(data[chunk], call.parameters["format"])
-        is_idle &= ~weights.reshape(len(weights), -1, BLOCK_TERMS).any(axis=(0, 2))
-        if not is_idle.any():
-            break
+    for matrix in np.unique(Routes.of(**call.inputs).matrices):
+        for chunk in row_chunks(stack.shape[1], k, CHUNK):
+            weights = dequantize_gguf(stack[matrix, chunk], call.parameters["format"])
+            is_idle &= ~weights.reshape(len(weights), -1, BLOCK_TERMS).any(axis=(0, 2))
+            if not is_idle.any():
+                return is_idle
     return is_idle
 
 
-MATMUL: list[Variant] = [  # i is a term's position in its sum, and k is the count of terms
+# These go wrong within a sum. i is a term's position in it, and k is the count of terms.
+OF_SUMS: list[Variant] = [
     *((name, _Steps(read=read)) for name, read in gguf.MISREADINGS),
     ("the last term of each sum is left out", _terms_where(lambda i, k: i < k - 1)),
     ("the first term of each sum is left out", _terms_where(lambda i, k: i > 0)),
     ("the last term of every 32 is left out", _terms_where(lambda i, k: i % 32 < 31)),
     ("the last 32 terms of each sum are left out", _terms_where(lambda i, k: i < k - 32)),
     *((TAIL_LEFT_OUT, _whole_tiles_only(tile)) for tile in (64, 128, 256, 512, 1024, 2048)),
-    ("the first row of x for all", _Steps(x=lambda x: x[:1].repeat(len(x), axis=0))),
-    ("y is written as [N, rows]", _Steps(y=np.transpose)),
     (_AS_HALF, _for_float32(x=in_half)),
     (_AS_HALF, _for_float32(weights=in_half)),
     (_AS_HALF, _for_float32(x=in_half, weights=in_half)),
@@ -194,7 +212,14 @@ MATMUL: list[Variant] = [  # i is a term's position in its sum, and k is the cou
     ("a product of two scales overflows float16", _for_int8(in_blocks=_float16_scale_products)),
     (_UNDERFLOW, _for_int8(in_blocks=_underflowing_scale_products)),
     ("a block's scale times a group's factor overflows float16", _Steps(in_blocks=_float16_scales)),
-    ("the first batch of x for all", _first_batch_for_all),
     ("sums wrap at 16 bits", _for_int8(in_blocks=_int16_block_sums)),
     ("sums saturate at 16 bits", _for_int8(in_blocks=partial(_int16_block_sums, saturates=True))),
+]
+MATMUL: list[Variant] = [
+    *OF_SUMS,
+    ("the first row of x for all", _Steps(x=lambda x: x[:1].repeat(len(x), axis=0))),
+    ("y is written as [N, rows]", _Steps(y=lambda y: y.T.reshape(y.shape))),
+    ("the first batch of x for all", _first_batch_for_all),
+    ("the first matrix for all batches", _with_batches_sent_to(lambda batch, count: batch * 0)),
+    ("the batches take the matrices in turn", _with_batches_sent_to(np.remainder)),
 ]

@@ -9,6 +9,11 @@
 
 #include "dot.h"
 
+#ifndef X_ROW  // a layer whose rows are scattered defines where row `number` lies in x and in y
+#define X_ROW(p, number) (number)
+#define Y_ROW(p, number) (number)
+#endif
+
 typedef struct {
   uint height, width, out_height, out_width, kernel_width;
   uint stride_y, stride_x, dilation_y, dilation_x, top, left;  // `top` and `left` are the padding
@@ -38,7 +43,7 @@ INLINE uint small_quotient(uint number, uint inverse) { return (ulong)number * i
 INLINE Row row_of(Product p, index_t number, uint group) {
   number = MIN_OF(number, p.rows - 1);
   Row row = {0, 0, 0};
-  long pixel = number;
+  long pixel = X_ROW(p, number);
 #if WINDOWS
   Window w = p.window;
   // `number` counts output pixels, and `out_row` their lines, both through all images of the batch.

@@ -11,7 +11,7 @@
 //   Weights, decoded        the same, ready to multiply
 //   Columns, columns_at     what the epilogue needs for a vector of columns
 //   epilogue                from sums to outputs
-//   PROLOGUE                optional: statements that may change `p` before the product
+//   PROLOGUE                optional: statements that may change `p` and `work_group`, or return
 //   and what tiles.h or tensor_cores.h names
 // The build defines:
 //   TENSOR_CORES  1 for tensor_cores.h, 0 for tiles.h
@@ -36,7 +36,7 @@ INLINE Corner corner_of(Product p, index_t number, index_t height, uint width, b
 }
 
 INLINE global dst_t *output_at(Product p, index_t row, uint group, uint column) {
-  return p.y + ((size_t)row * p.groups + group) * p.columns + column;
+  return p.y + ((size_t)Y_ROW(p, row) * p.groups + group) * p.columns + column;
 }
 
 INLINE bool outputs_are_aligned(Product p, uint count) {  // to `count` elements, a power of two
@@ -71,9 +71,10 @@ kernel GROUP_ATTRIBUTE void KERNEL(const global uchar *x, ulong x_offset,
 #if !USES_LOCAL
   local uint4 *shared = 0;
 #endif
+  uint height = sizes.s8, slices = sizes.s9, rows_first = sizes.sa;
+  index_t work_group = get_group_id(0);
 #ifdef PROLOGUE
   PROLOGUE
 #endif
-  uint height = sizes.s8, slices = sizes.s9, rows_first = sizes.sa;
-  multiply(p, shared, get_group_id(0), get_local_id(0), height, slices, rows_first);
+  multiply(p, shared, work_group, get_local_id(0), height, slices, rows_first);
 }

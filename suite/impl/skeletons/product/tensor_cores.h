@@ -11,6 +11,7 @@
 //   STEP_CHUNKS                a row's chunks in a step: two of codes, and any scale in a third
 //   PITCH                      the chunks from one row to the next in the ring
 //   COPIES                     the chunks of a stage that each work-item copies
+//   SHORT_TILES                defined if many tiles lack rows, so that skipping those pays
 
 #define GROUP (32 * WARPS_M * WARPS_N * WARPS_K)  // the work-items of a work-group
 #define GROUP_ATTRIBUTE __attribute__((reqd_work_group_size(GROUP, 1, 1)))
@@ -150,6 +151,9 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
       weights[1] = ones();  // the product with these is each row's own sum
 #endif
       UNROLLED (uint m = 0; m < TILE_M; m++) {
+#ifdef SHORT_TILES
+        if (m > 0 && corner.row + first_row + m * 16 >= p.rows) break;
+#endif
         const local uint4 *chunks = x + m * 16 * PITCH + (first_step + step) * STEP_CHUNKS;
         // This lane's sums are for rows lane / 4 and lane / 4 + 8 of the 16: see mma.h.
         const local uint4 *x_rows[2] = {chunks + lane / 4 * PITCH, chunks + (lane / 4 + 8) * PITCH};

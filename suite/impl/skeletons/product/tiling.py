@@ -102,6 +102,7 @@ class Sizes:
     taps: int = 1
     groups: int = 1
     windows: Windows | None = None  # None where x is a plain matrix
+    products: int = 1  # a launch takes so many of this size. The layer's PROLOGUE tells them apart
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Tiling:
 
     @property
     def work_groups(self) -> int:
-        row_blocks = ceil_div(self.sizes.rows, self.height)
+        row_blocks = ceil_div(self.sizes.rows, self.height) * self.sizes.products
         return row_blocks * self.sizes.groups * self.panels // self.panels_per_work_group
 
     @property
@@ -223,7 +224,7 @@ def _cpu_item_rows(target: Target, operands: str, tiling: Tiling) -> int:
     bytes_per_row = sizes.taps * sizes.depth * (4 if operands == FLOATS else 1)
     rows_in_cache = _ITEM_BYTES // max(bytes_per_row, 1)
     items_wanted = 4 * target.device.compute_units
-    items_per_panel = ceil_div(items_wanted, tiling.panels * sizes.groups)
+    items_per_panel = ceil_div(items_wanted, tiling.panels * sizes.groups * sizes.products)
     return max(1, min(rows_in_cache, _MOST_ITEM_ROWS, sizes.rows // items_per_panel))
 
 

@@ -1,6 +1,8 @@
 /* The part of ggml's public interface that the bridge calls, so that a build needs no headers.
  * ggml's structures change between versions, and stay opaque here.
  */
+#ifndef GGML_API_H
+#define GGML_API_H
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -18,6 +20,7 @@ typedef struct { size_t mem_size; void *mem_buffer; bool no_alloc; } ContextSett
 enum { TYPE_F32 = 0, TYPE_I8 = 24, TYPE_I32 = 26, TYPE_I64 = 27 }; /* stored in files, so fixed */
 enum { LOG_WARNING = 3, LOG_ERROR = 4 };
 enum { USAGE_WEIGHTS = 1, USAGE_COMPUTE = 2 };
+enum { SORT_DESCENDING = 1 };
 enum { MOST_AXES = 4 };
 
 void ggml_log_set(void (*callback)(int level, const char *text, void *data), void *data);
@@ -28,7 +31,12 @@ Tensor *ggml_new_tensor(Context *context, int type, int rank, const int64_t *inn
 Tensor *ggml_set_name(Tensor *tensor, const char *name);
 void ggml_set_input(Tensor *tensor);
 size_t ggml_row_size(int type, int64_t elements);
+size_t ggml_nbytes(const Tensor *tensor);
+Tensor *ggml_view_4d(Context *context, Tensor *whole, int64_t size0, int64_t size1, int64_t size2, int64_t size3,
+                     size_t stride1, size_t stride2, size_t stride3, size_t offset);
 Tensor *ggml_mul_mat(Context *context, Tensor *weights, Tensor *x);
+Tensor *ggml_mul_mat_id(Context *context, Tensor *experts, Tensor *x, Tensor *ids);
+Tensor *ggml_argsort(Context *context, Tensor *scores, int order);
 Tensor *ggml_get_rows(Context *context, Tensor *source, Tensor *indices);
 __attribute__((weak)) /* older versions lack it */
 Tensor *ggml_set_rows(Context *context, Tensor *target, Tensor *source, Tensor *indices);
@@ -61,3 +69,4 @@ void ggml_backend_buffer_free(Buffer *buffer);
 int ggml_backend_tensor_alloc(Buffer *buffer, Tensor *tensor, void *address);
 void ggml_backend_tensor_set(Tensor *tensor, const void *data, size_t offset, size_t size);
 void ggml_backend_tensor_get(const Tensor *tensor, void *data, size_t offset, size_t size);
+#endif
