@@ -11,6 +11,7 @@ from zlib_ng.zlib_ng import crc32
 
 from suite.adapters.cache import evict_host_cache
 from suite.datasets.case import Case
+from suite.errors import UnsupportedError
 from suite.reference import LAYERS
 from suite.reference.layer import Call, Rules, Signature, Tensors
 from suite.runs.record import KernelSizes
@@ -191,6 +192,15 @@ class Implementation(abc.ABC):
     def require_offered(self, problem: Problem) -> None:  # noqa: B027
         """May raise UnsupportedError before a case's data are made. The inputs here are zeros."""
 
+    def takes(self, arrangement: str) -> bool:
+        """Whether it is offered the cases with this key in their `arrangement`."""
+        return False
+
+    def require_taken(self, arrangement: Collection[str]) -> None:
+        for key in arrangement:
+            if not self.takes(key):
+                raise UnsupportedError(f"it takes no {key.replace('_', ' ')}")
+
     def take_kernel_use(self) -> KernelUse:
         """What the trace has seen since the last call. Only bridges and Python files have one."""
         return KernelUse()
@@ -207,4 +217,5 @@ class Implementation(abc.ABC):
 def outline_of(case: Case) -> Problem:
     """The case with zeros for inputs, which take no memory."""
     inputs = {n: np.broadcast_to(np.zeros((), i.dtype), i.shape) for n, i in case.inputs.items()}
-    return Problem(LAYERS[case.layer].signature, Call(inputs, case.parameters()), case.outputs)
+    call = Call(inputs, case.parameters(), case.arrangement)
+    return Problem(LAYERS[case.layer].signature, call, case.outputs)

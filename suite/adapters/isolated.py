@@ -45,6 +45,9 @@ class Isolated(Implementation):
     def afresh(self) -> "Isolated":
         return Isolated(self._make, self._device)
 
+    def takes(self, arrangement: str) -> bool:
+        return True  # the other process asks the implementation itself
+
     def prepare(self, problem: Problem) -> Prepared:
         if self._child is None or not self._child.close.alive:  # `close` is a weakref.finalize
             variables = {**os.environ, NOTES_VARIABLE: self._notes.name}

@@ -19,6 +19,7 @@ class Server:
     def prepare(self, problem: Problem) -> tuple[Rules, str]:
         vars(self).pop("_case", None)  # frees its tensors first
         self._forget_launches()
+        self._implementation.require_taken(problem.call.arrangement)
         self._case = self._implementation.prepare(problem)
         return self._case.rules, self._case.form
 

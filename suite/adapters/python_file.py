@@ -17,7 +17,7 @@ from suite.adapters.interface import Implementation, Prepared, Problem
 from suite.adapters.rules import declared, judged_arithmetics
 from suite.errors import InputError, UnsupportedError
 from suite.reference import LAYERS
-from suite.reference.layer import Rules, Tensors
+from suite.reference.layer import BATCHED_WEIGHTS, Rules, Tensors
 from suite.tensor.types import FLOATS, INTEGERS
 
 _DECLARATION, _PREPARE = "COMPUTES_IN", "prepare_"
@@ -41,6 +41,10 @@ class PythonFile(Implementation):
         self._arithmetics = _arithmetics_of(getattr(self._module, _DECLARATION, {}), self.layers)
         self._flushes_float16 = flushes_float16
         self._previous_weights: Tensors = {}  # as the latest case passed them to the function
+
+    def takes(self, arrangement: str) -> bool:
+        has_opted_in = bool(getattr(self._module, "BATCHED_WEIGHTS", False))
+        return arrangement == BATCHED_WEIGHTS and has_opted_in
 
     def prepare(self, problem: Problem) -> Prepared:
         layer = problem.layer

@@ -11,6 +11,7 @@ from suite.impl.catalog import DESIGNS
 from suite.impl.runtime.design import fitted
 from suite.impl.tuning import target_for
 from suite.impl.tuning.entries import Entry
+from suite.reference.layer import BATCHED_WEIGHTS
 
 
 class Tuned(KernelImplementation):
@@ -18,6 +19,9 @@ class Tuned(KernelImplementation):
         self, context: Backend, options: Collection[str] = (), tuning: Sequence[Entry] = ()
     ) -> None:
         self.context, self.target = context, target_for(context.info, options, tuning)
+
+    def takes(self, arrangement: str) -> bool:
+        return arrangement == BATCHED_WEIGHTS
 
     def prepare(self, problem: Problem) -> OpenCLCase:
         return OpenCLCase(self.context, self.plan(problem))

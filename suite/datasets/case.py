@@ -88,13 +88,18 @@ class Case(abc.ABC):
         """The call's other arguments. They follow from the id alone."""
         return {}
 
+    @property
+    def arrangement(self) -> Mapping[str, Any]:
+        """See `Call`. Only implementations that take each of its keys are offered the case."""
+        return {}
+
     @abc.abstractmethod
     def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
         """The input tensors of one draw, by name."""
 
     def call(self, seed: int = DEFAULT_SEED, draw: int = 0) -> Call:
         parameters = self.parameters()
-        return Call(self.data(Draw(self.id, seed, draw), parameters), parameters)
+        return Call(self.data(Draw(self.id, seed, draw), parameters), parameters, self.arrangement)
 
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
         """Inputs that reveal the faults which earlier draws would miss. By default, a new draw."""

@@ -15,7 +15,6 @@ from suite.harness.diagnosis.places import Cause
 from suite.harness.judgement import Runs
 from suite.harness.result import Result
 from suite.harness.sample import Sample
-from suite.reference.layer import Call
 from suite.runs.record import Key
 
 KEPT_WEIGHTS = "wrong only after the same weights met another number of rows"
@@ -56,8 +55,8 @@ def reuse_failure(key: Key, candidate: Candidate, one_row: Sample) -> Result | N
 
 
 def _with_rows(sample: Sample, rows: int) -> Sample:
-    layer, is_convolution = sample.layer, "channel" in sample.layer.output_axes
-    axis = 0 if is_convolution else -2  # the sample's one image, or its one row, is repeated
+    layer, is_matrix = sample.layer, len(sample.layer.output_axes) == 2
+    axis = -2 if is_matrix else 0  # the sample's one row, or its one image or token, is repeated
     inputs = {
         name: tensor if name in layer.constants else tensor.repeat(rows, axis)
         for name, tensor in sample.call.inputs.items()
@@ -71,6 +70,6 @@ def _fails_on_new_weights(implementation: Implementation, sample: Sample) -> boo
     """Whether the sample also fails on weights that are new: the same ones, in another order."""
     layer, inputs = sample.layer, sample.call.inputs
     rolled = {name: np.roll(inputs[name], 1, axis=0) for name in layer.constants}
-    call = Call({**inputs, **rolled}, sample.call.parameters)
+    call = replace(sample.call, inputs={**inputs, **rolled})
     other = replace(sample, call=call, expected=layer.compute(call), keeps_weights=False)
     return Runs(implementation).judge(other).verdict.fails()

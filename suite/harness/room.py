@@ -29,6 +29,7 @@ _SHRINK_FACTORS = (256, 16)  # a large case is first timed at 1/256 of its size,
 
 def require_offered(case: Case, implementation: Implementation) -> None:
     """Raises UnsupportedError early, so that no data are made for a case that is not offered."""
+    implementation.require_taken(case.arrangement)
     if implementation.has_kernels and not case.tensor:  # peers and users' tensors are checked later
         problem = outline_of(case)  # its types and shapes, without data
         with in_implementation():

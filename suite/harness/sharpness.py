@@ -6,6 +6,7 @@ These faults are hypothetical. One is *unnoticed* while it would have passed eve
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -65,7 +66,7 @@ class Sharpness:
             blind_spot = BlindSpot(blocks, useless_draws, self._rules.arithmetics)
             draw = Draw(self._case.id, self._seed, kept_draws + useless_draws)
             inputs = self._case.sharper(last, blind_spot, draw)
-            sample = sample_on(self._case, Call(inputs, last.parameters), kept_draws)
+            sample = sample_on(self._case, replace(last, inputs=inputs), kept_draws)
             catches_more = self.note(sample)
             if catches_more:
                 kept_draws += 1
@@ -103,8 +104,7 @@ def _indices_to_examine(sample: Sample, rng: np.random.Generator) -> Iterator[Ar
     """Yields flat indices of the output to examine: random rows crossed with random channels."""
     (output,) = sample.expected.values()
     rows, channels = output.size // output.shape[-1], output.shape[-1]
-    # One output sums as many terms as one channel has weights.
-    terms = max((sample.call.inputs[name][0].size for name in sample.layer.constants), default=1)
+    terms = max(sample.layer.operations(sample.call) // (2 * output.size), 1)  # of one output
     previous_row_count = 0
     for most_rows, most_channels in _EXAMINED_ROWS_AND_CHANNELS:
         chosen_channels = rng.choice(channels, min(channels, most_channels), replace=False)

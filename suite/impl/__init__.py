@@ -13,7 +13,7 @@ from suite.impl.integer import (
     quantized_fully_connected,
     rescale,
 )
-from suite.impl.matmul import MatmulGguf, matmul_gguf
+from suite.impl.matmul import MatmulGguf, MatmulGgufExperts, matmul_gguf, matmul_gguf_experts
 from suite.impl.ranged import (
     MinMax,
     RangeDequantize,
@@ -33,6 +33,7 @@ __all__ = [
     "DynamicQuantize",
     "HybridFullyConnected",
     "MatmulGguf",
+    "MatmulGgufExperts",
     "MinMax",
     "Profiler",
     "Quantize",
@@ -50,6 +51,7 @@ __all__ = [
     "dynamic_quantize",
     "hybrid_fully_connected",
     "matmul_gguf",
+    "matmul_gguf_experts",
     "min_max",
     "quantize",
     "quantize_gguf",

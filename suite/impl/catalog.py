@@ -42,6 +42,12 @@ PRODUCTS = {  # the layers that have weights
         ("int8", "float"),
         matmul.kernel_for,
     ),
+    "matmul_gguf_experts": TunedLayer(
+        matmul.experts_design,
+        ("matmul", "gguf", "symm8", _PRODUCT_DIR),
+        ("int8", "float"),
+        matmul.kernel_for,
+    ),
 }
 TUNED_LAYERS = {
     "quantize": TunedLayer(affine.quantize_design, ("affine", _MAP_DIR)),

@@ -7,7 +7,7 @@ from suite.reference.gguf.functions import dequantize_gguf, quantize_gguf
 from suite.reference.hybrid.functions import hybrid_fully_connected
 from suite.reference.integer.functions import quantized_conv2d, quantized_fully_connected, rescale
 from suite.reference.layer import Layer
-from suite.reference.matmul.functions import matmul_gguf
+from suite.reference.matmul.functions import matmul_gguf, matmul_gguf_experts
 from suite.reference.ranged.functions import min_max, range_dequantize, range_quantize
 from suite.reference.symm8.functions import quantize_symm8, scale_factor_symm8
 
@@ -24,6 +24,7 @@ __all__ = [
     "dynamic_quantize",
     "hybrid_fully_connected",
     "matmul_gguf",
+    "matmul_gguf_experts",
     "min_max",
     "quantize",
     "quantize_gguf",

@@ -16,6 +16,7 @@ from suite.tensor.types import Array
 Tensors: TypeAlias = Mapping[str, Array]
 
 BLOCK_TERMS = 32  # the harness checks a product's summed axis, K, in blocks of so many terms
+BATCHED_WEIGHTS = "batched_weights"  # in an arrangement: the count of a product's matrices
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Call:
 
     inputs: Tensors
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    # What is unusual in how the tensors lie, such as a view. The layer's function needs none of it.
+    arrangement: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

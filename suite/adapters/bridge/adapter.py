@@ -41,6 +41,9 @@ class Bridge(Implementation):
     def afresh(self) -> "Bridge":
         return Bridge(self._library, self._device, self._arithmetics)
 
+    def takes(self, arrangement: str) -> bool:
+        return True  # it comes as parameters, and a bridge refuses those that it does not know
+
     def prepare(self, problem: Problem) -> Prepared:
         if self._process is None or not self._process.is_alive:
             self._process = BridgeProcess(self._library, self._device.info, self._log)

@@ -11,7 +11,7 @@ from suite.devices.survey import Device
 from suite.digests import digest_of, file_digest, folder_digest
 from suite.runs.record import Verdict
 
-GGML_LAYERS = "matmul_gguf", "dequantize_gguf", "quantize_gguf"
+GGML_LAYERS = "matmul_gguf", "matmul_gguf_experts", "dequantize_gguf", "quantize_gguf"
 _START = "suite.adapters.bridge.adapter:start"
 # ggml exits with these words where GGML_OPENCL_PLATFORM or GGML_OPENCL_DEVICE names another device.
 _WANTS_ANOTHER_DEVICE = re.compile(r"ggml_opencl: no (platform|device) matching.*")

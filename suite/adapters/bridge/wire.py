@@ -42,6 +42,8 @@ def _parameters(problem: Problem) -> Iterator[bytes]:
         argument = problem.layer.arguments.parameters[name]
         if value is not None or argument.default not in (None, argument.empty):
             yield _text(name) + _value("none" if value is None else value)
+    for name, value in problem.call.arrangement.items():
+        yield _text(name) + _value(value)
 
 
 def _value(value: Any) -> bytes:

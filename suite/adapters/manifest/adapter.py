@@ -29,6 +29,9 @@ class ManifestKernels(KernelImplementation):
         self.context = context
         self.layers: set[str] = {manifest.table.layer for manifest in self._manifests}
 
+    def takes(self, arrangement: str) -> bool:
+        return True  # each manifest decides, with the rest of what it supports
+
     def prepare(self, problem: Problem) -> OpenCLCase:
         plan = self.plan(problem)
         for launch in plan.all_launches:

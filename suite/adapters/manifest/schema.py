@@ -70,6 +70,7 @@ class Supports(_Table, frozen=True):
     roundings: list[str] = msgspec.field(default_factory=lambda: ["half_even"])
     axes: list[int | Literal["tensor", "any"]] = msgspec.field(default_factory=lambda: ["tensor"])
     blocks: bool = False
+    batched_weights: bool = False
     formats: list[str] = []
     # The arithmetics that a case may ask for. With `computes_in`, the kernel picks one by itself.
     arithmetics: list[str] = msgspec.field(default_factory=lambda: ["float32"])

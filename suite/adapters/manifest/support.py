@@ -8,7 +8,7 @@ import numpy as np
 from suite.adapters.interface import Problem
 from suite.adapters.manifest.schema import CHOICE_KEYS, ManifestTable, Values, type_named
 from suite.errors import UnsupportedError
-from suite.reference.layer import Tensors
+from suite.reference.layer import BATCHED_WEIGHTS, Tensors
 from suite.tensor.packing import is_packed
 from suite.tensor.types import FLOATS
 
@@ -32,6 +32,11 @@ def undeclared(table: ManifestTable, problem: Problem) -> Iterator[str]:
                 yield f"supports.{list_key} has no {value}"
     if "block_size" in case_options and not supports.blocks:
         yield "supports.blocks is not set"
+    for key in problem.call.arrangement:
+        if key != BATCHED_WEIGHTS:  # a manifest that reads strides gets views in every case
+            yield f"a manifest takes no {key.replace('_', ' ')}"
+        elif not supports.batched_weights:
+            yield "supports.batched_weights is not set"
     if "axis" in case_options:
         axis = case_options["axis"] % source.ndim
         axis_from_end = axis - source.ndim

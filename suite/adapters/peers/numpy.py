@@ -17,7 +17,7 @@ from suite.adapters.peers import offers
 from suite.adapters.peers.gguf import GGUF_LAYERS, GgufPackage, gguf_type
 from suite.reference.integer.functions import window_in
 from suite.reference.integer.stages import multipliers_of
-from suite.reference.layer import Tensors
+from suite.reference.layer import BATCHED_WEIGHTS, Tensors
 from suite.tensor.types import FLOAT32, FLOAT_CODES, INT8, Array, code_range
 
 _BLOCK_AXES = (-3, -2, -1)  # the range layers keep one (min, max) pair for these axes
@@ -25,6 +25,9 @@ _EXACT_DEPTH = 1024  # BLAS needs floats. This many products of two codes sum ex
 
 
 class NumPy(Implementation):
+    def takes(self, arrangement: str) -> bool:
+        return arrangement == BATCHED_WEIGHTS
+
     def prepare(self, problem: Problem) -> Prepared:
         if problem.layer.name in GGUF_LAYERS:
             prepared = GgufPackage().prepare(problem)  # that package is written in NumPy
@@ -144,9 +147,21 @@ class _Layers:
             np.add(y, self._bias, out=y)
 
     def matmul_gguf(self, x: Array, data: Array, y: Array) -> None:
-        dequantize, kind = gguf.quants.dequantize, gguf_type(self._problem)
+        weights = self._decoded(data)
+        if data.ndim == 3:  # each matrix takes its batches as one
+            rows = y.size // (len(data) * y.shape[-1])
+            x, y = x.reshape(len(data), rows, x.shape[-1]), y.reshape(len(data), rows, -1)
+        np.matmul(x, weights.swapaxes(-1, -2), out=y)
+
+    def matmul_gguf_experts(self, x: Array, data: Array, ids: Array, y: Array) -> None:
+        for expert in np.unique(ids):
+            tokens, slots = np.nonzero(ids == expert)
+            y[tokens, slots] = x[tokens, slots % x.shape[1]] @ self._decoded(data[expert]).T
+
+    def _decoded(self, data: Array) -> Array:
+        kind = gguf_type(self._problem)
         # The package cannot decode a row without a block.
-        np.matmul(x, (dequantize(data, kind) if data.size else data).T, out=y)
+        return gguf.quants.dequantize(data, kind) if data.size else data
 
     def rescale(self, sums: Array, y: Array) -> None:
         """Adds the bias and applies the float output stage, whichever stage the case names."""

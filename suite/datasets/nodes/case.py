@@ -22,7 +22,8 @@ from suite.datasets.gguf import ReadingCase
 from suite.datasets.hybrid.case_type import HybridCase
 from suite.datasets.integer.case_types import ConvolutionCase, FullyConnectedCase
 from suite.datasets.matmul import patterns as matmul_patterns
-from suite.datasets.matmul.case_type import product
+from suite.datasets.matmul.case_type import MatmulCase, product
+from suite.datasets.matmul.expert_case import ExpertsCase, experts_product
 from suite.datasets.nodes.graphs import Operation
 from suite.datasets.rows import rows_for
 from suite.reference import LAYERS
@@ -81,6 +82,10 @@ class NodeCase(Case):
     def is_litert_node(self) -> bool:
         return self.path.suffix.lower() == ".tflite"
 
+    @property
+    def arrangement(self) -> Mapping[str, Any]:
+        return self.outline.arrangement
+
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
         return self.outline.sharper(last, blind, draw)  # inputs to expose what `last` could not
 
@@ -101,7 +106,7 @@ class NodeCase(Case):
         return [NODE]
 
     def shrunk(self, factor: int) -> Case:  # type: ignore[override]
-        pattern = matmul_patterns.MODEL if self.layer == "matmul_gguf" else "random"
+        pattern = matmul_patterns.MODEL if isinstance(self.outline, MatmulCase) else "random"
         return _family_case(self.operation, pattern, scale=1.0).shrunk(factor)
 
     def parameters(self) -> dict[str, Any]:
@@ -130,7 +135,9 @@ class NodeCase(Case):
         if self.layer == "quantize":
             return floats_for("ties" if draw.number else "random", rng, info, params)
         length = shape[-1] if shape else 1
-        if self.layer == "matmul_gguf":
+        if name == "ids" and isinstance(self.outline, ExpertsCase):
+            return self.outline.ids(draw)
+        if isinstance(self.outline, MatmulCase):
             pattern = matmul_patterns.FEW_TERMS if draw.number else matmul_patterns.MODEL
             m_k_n = info.size // length, length, 1  # N is 1, since the weights are thrown away
             format = gguf.FORMATS[params["format"]]
@@ -175,9 +182,12 @@ def _family_case(operation: Operation, pattern: str, scale: float | None) -> Cas
         return case_type(*base_fields, dtype_of(params["dtype"]), scale, **layout)
     (weights,) = (operation.inputs[name] for name in LAYERS[layer].constants)
     n = weights.shape[0]  # the count of output channels
-    if layer == "matmul_gguf":
-        arithmetic = params.get("arithmetic", "float32")
-        return product(params["format"], arithmetic, x.shape, n, pattern)
+    if layer.startswith("matmul_gguf"):
+        *stack, n, _ = weights.shape
+        sizes = params["format"], params.get("arithmetic", "float32"), x.shape, n
+        if ids := operation.inputs.get("ids"):
+            return experts_product(*sizes, stack[0], used=ids.shape[1], pattern=pattern)
+        return replace(product(*sizes, pattern), matrices=stack[0] if stack else 0)
     options = _subset(params, "weight_zero_point", "output_stage", "clamp")
     options |= {"axis": 0 if np.ndim(params["weight_scale"]) else None, "bias": "bias" in params}
     if layer == "hybrid_fully_connected":

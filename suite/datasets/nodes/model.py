@@ -106,9 +106,9 @@ def _model(
     }
     if not cases:
         raise InputError(f"{path} has nothing to judge: {_why_nothing(graph)}")
-    if arithmetic and not any(case.layer == "matmul_gguf" for case in cases.values()):
+    if arithmetic and not any(case.layer.startswith("matmul_gguf") for case in cases.values()):
         raise InputError(
-            f"{path} has no node of matmul_gguf, the one layer that takes an arithmetic"
+            f"{path} has no node of matmul_gguf or of experts, which alone take an arithmetic"
         )
     return Model(path, name, graph, dimensions, cases, arithmetic)
 

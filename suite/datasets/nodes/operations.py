@@ -61,10 +61,12 @@ def matmul_gguf(shape: Shape, data: ModelTensor, format: str, arithmetic: str) -
 
 
 def with_arithmetic(operation: Operation, arithmetic: str) -> Operation:
-    if operation.layer != "matmul_gguf" or not arithmetic:
+    if not (arithmetic and operation.layer.startswith("matmul_gguf")):
         return operation
-    x, data = operation.inputs["x"], operation.inputs["data"]
-    return matmul_gguf(x.shape, data, operation.parameters()["format"], arithmetic)
+    options = {} if arithmetic == "float32" else {"arithmetic": arithmetic}
+    return replace(
+        operation, parameters={"format": operation.parameters()["format"], **options}.copy
+    )
 
 
 def hybrid_fully_connected(x: ModelTensor, weights: Codes, bias: ModelTensor | None) -> Operation:

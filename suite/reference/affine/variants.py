@@ -48,7 +48,9 @@ def _folded(recipe: Recipe, formula: Callable[..., Array], q: Array, **options: 
     return _quantize(recipe, quotient, scale=1, **options)
 
 
-def _folded_in_int32(recipe: Recipe, q: Array, rounding: str = "half_even", **options: Any) -> Array:
+def _folded_in_int32(
+    recipe: Recipe, q: Array, rounding: str = "half_even", **options: Any
+) -> Array:
     """requantize with a truncated offset, which an x86 host has converted to int32."""
     src_scale, scale = np.float32(options["src_scale"]), np.float32(options["scale"])
     shift = np.asarray(np.trunc(np.float32(options["src_zero_point"]) * src_scale / scale), "f8")
