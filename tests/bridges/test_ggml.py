@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from helpers import offer, quick_cases, record_of, records, stored_run, validation
 
+from suite.adapters.bridge.source import SOURCE_FOLDER
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import parse_specs
 from suite.datasets.families import case_of
@@ -40,8 +41,11 @@ def fake_build(tmp_path):
 
 @pytest.mark.slow
 def test_the_cpu_back_end_fails_only_where_its_block_sums_overflow(context, ggml):
-    cases = [case for case in quick_cases("matmul_gguf", "*-int8-*") if not case.is_empty]
-    found = list(records(context, ggml, [case for case in cases if case.k]))
+    cases = [
+        *quick_cases("matmul_gguf", "*-int8-*"),
+        *quick_cases("matmul_gguf_experts", "*-int8-*"),
+    ]
+    found = list(records(context, ggml, [case for case in cases if case.k and not case.is_empty]))
     failed = {record.case.split("-")[1]: record for record in found if record.fails(exact=True)}
     assert {name: each.causes for name, each in failed.items()} == {
         "q4_1": (OVERFLOW,),
@@ -57,6 +61,52 @@ def test_it_reads_and_writes_blocks(context, ggml):
     ids = [f"dequantize_gguf-uint8-{format}-9x512-any_bytes" for format in FORMATS]
     ids += [f"quantize_gguf-float32-{format}-47x96-random" for format in ("q4_0", "mxfp4")]
     assert {each.verdict for each in records(context, ggml, map(case_of, ids))} == {"exact"}
+
+
+ARRANGED = {
+    "x_view": "matmul_gguf-q4_0-int8-2x3x64-n5-x_view-order_free",
+    "data_view": "matmul_gguf-q8_0-int8-4x3x64-n5-b2-data_view-order_free",
+    "ids": "matmul_gguf_experts-q4_0-int8-3x2x64-n5-e8-u2-order_free",
+    "read": "dequantize_gguf-uint8-q4_k-9x512-rows32-random",
+    "written": "quantize_gguf-float32-q4_0-9x64-rows32-planted",
+    "restored": "quantize_gguf-float32-q4_0-9x64-rows64-restored-planted",
+}
+# Stands between the bridge and ggml: views lose their pitch, and indices their lowest bit.
+CARELESS = """
+#include <string.h>
+#include "ggml_api.h"
+const char *ggml_get_name(const Tensor *);
+__typeof__(ggml_view_4d) __real_ggml_view_4d;
+__typeof__(ggml_backend_tensor_set) __real_ggml_backend_tensor_set;
+Tensor *__wrap_ggml_view_4d(Context *c, Tensor *whole, int64_t a, int64_t b, int64_t d, int64_t e,
+                            size_t pitch, size_t matrix, size_t batch, size_t offset) {
+  return __real_ggml_view_4d(c, whole, a, b, d, e, pitch / 2, matrix, batch, offset);
+}
+void __wrap_ggml_backend_tensor_set(Tensor *tensor, const void *data, size_t offset, size_t size) {
+  if (!strcmp(ggml_get_name(tensor), "k_idxs") || !strcmp(ggml_get_name(tensor), "inp_tokens"))
+    for (size_t at = 0; at < size; at += 4) ((char *)data)[at] &= ~1;
+  __real_ggml_backend_tensor_set(tensor, data, offset, size);
+}
+"""
+
+
+def test_it_takes_views_batches_experts_and_scattered_rows(context, ggml):
+    found = records(context, ggml, map(case_of, ARRANGED.values()))
+    assert [record.verdict for record in found] == ["exact"] * len(ARRANGED)
+
+
+@pytest.mark.slow
+def test_a_runtime_that_misplaces_rows_fails(context, ggml, bridge, tmp_path):
+    folder = Path(ggml.partition("=")[2], "lib")
+    (tmp_path / "careless.c").write_text(CARELESS)
+    options = tmp_path / "careless.c", f"-I{SOURCE_FOLDER / 'ggml'}", f"-L{folder}", "-lggml"
+    linking = f"-Wl,-rpath,{folder},--wrap=ggml_view_4d,--wrap=ggml_backend_tensor_set"
+    library = bridge("ggml", *options, "-lggml-base", linking, sanitized=False)
+    found = records(context, f"bridge:lib={library}", map(case_of, ARRANGED.values()))
+    by_name = dict(zip(ARRANGED, found, strict=True))
+    assert {record.verdict for record in by_name.values()} == {"fail"}
+    for name in ("written", "restored"):
+        assert "wrote outside its output" in by_name[name].causes
 
 
 def test_it_is_judged_in_the_arithmetic_that_it_declares(context, ggml):
@@ -126,6 +176,7 @@ def test_a_user_compiles_the_bridge_and_runs_it_through_an_agent(ggml, bridge, r
         "matmul_gguf-q8_0-int8-2x3x96-n19-order_free",
     ]
     ids += ["dequantize_gguf-uint8-q4_k-9x512-any_bytes", "quantize_gguf-float32-q4_0-47x96-random"]
+    ids += ARRANGED.values()
     found = records(remote, f"bridge:lib={library},threads=2", map(case_of, ids))
     assert [record.verdict for record in found] == ["exact"] * len(ids)
 

@@ -198,16 +198,24 @@ def test_a_lost_input_is_found(context):
 
 
 def is_caught(variant, case):
+    layer = LAYERS[case.layer]
     call, expected = sample(case).call, sample(case).expected
     try:
-        y = LAYER.compute(call, variant)["y"]
+        y = layer.compute(call, variant)["y"]
     except NotApplicableError:
         return False
     with np.errstate(over="ignore"):
         returned = {"y": y.astype("f4").reshape(expected["y"].shape)}
-    return compare(LAYER, Outcome(call, expected, returned, Rules())).refused
+    return compare(layer, Outcome(call, expected, returned, Rules())).refused
 
 
 @pytest.mark.parametrize(("name", "variant"), LAYER.variants)
 def test_every_named_variant_fails(name, variant):
     assert any(is_caught(variant, case) for case in cases_of("*") if case.size < 1 << 17)
+
+
+def test_every_named_routing_fails():
+    cases = quick_cases("matmul_gguf_experts", "*-q4_0-*")
+    routings = [own for own in LAYERS["matmul_gguf_experts"].variants if own not in LAYER.variants]
+    missed = [name for name, variant in routings if not any(is_caught(variant, c) for c in cases)]
+    assert (bool(routings), missed) == (True, [])

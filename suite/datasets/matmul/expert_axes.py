@@ -15,8 +15,8 @@ from suite.reference.matmul.operands import ARITHMETICS
 _MANY = "many tokens"
 _TOKENS = {"one token": (1,), "a few tokens": (2, 3, 4, 7, 8), _MANY: (33, 40, 65, 70)}
 _EXPERTS = {"a few experts": (4, 5, 8), "dozens of experts": (32, 60), "256 experts": (256,)}
-# Runtimes keep their fastest kernels for an N that is a multiple of 32.
-_COLUMNS = {ALIGNED: (32, 64, 96), ODD: (5, 17, 33, 67)}
+# Runtimes keep their fastest kernels for an N that is a multiple of 32, and take 64 at a time.
+_COLUMNS = {ALIGNED: (64, 128), "in 32s": (32, 96), ODD: (5, 17, 33, 67)}
 # The first product of a token's experts shares one row of x. The second has a row for each.
 _SHARED_ROW, _OWN_ROWS = "a shared row", "a row for each"
 _AXES = {
@@ -26,7 +26,7 @@ _AXES = {
     "experts": tuple(_EXPERTS),
     "x": (_SHARED_ROW, _OWN_ROWS),
     "K": (ALIGNED, ODD),
-    "N": (ALIGNED, ODD),
+    "N": tuple(_COLUMNS),
     "routing": ROUTINGS,
     DATA: patterns.patterns_for("float32", "q4_0"),
 }
@@ -38,7 +38,7 @@ def _sizes(levels: Levels, rng: Random) -> ExpertsCase:
     tokens, k = rng.choice(_TOKENS[levels["tokens"]]), rng.choice(depths)
     experts = rng.choice(_EXPERTS[levels["experts"]])
     used = rng.choice((2, 3) if experts <= 8 else (4, 6, 8))
-    n = rng.choice(_COLUMNS[levels["N"]] if experts <= 8 else _COLUMNS[levels["N"]][:2])
+    n = rng.choice([n for n in _COLUMNS[levels["N"]] if experts <= 8 or n <= 64])
     shape = tokens, used if levels["x"] == _OWN_ROWS else 1, k
     return experts_product(levels["format"], levels["arithmetic"], shape, n, experts, used)
 

@@ -31,7 +31,7 @@ def quick() -> Iterator[Case]:
     for arithmetic in ("float32", "int8"):
         yield experts_product("q4_0", arithmetic, (1, 1, 32), 1, 2, used=2, routing=REPEATED)
         yield experts_product("q4_0", arithmetic, (37, 1, 96), 17, experts=1, used=1)
-        yield experts_product("q4_0", arithmetic, (515, 1, 64), 32, 8, used=1, routing=CROWDED)
+        yield experts_product("q4_0", arithmetic, (515, 1, 64), 64, 8, used=1, routing=CROWDED)
         for tokens in (1, 9):  # several rows of x, but fewer than ids
             yield experts_product("q4_0", arithmetic, (tokens, 2, 96), 17, experts=8, used=6)
     for shape, n, used in (((0, 1, 96), 17, 2), ((3, 1, 0), 17, 2), ((3, 1, 96), 0, 2)):
@@ -40,8 +40,8 @@ def quick() -> Iterator[Case]:
     for arithmetic, tokens in itertools.product(ARITHMETICS, (1, 65)):
         yield experts_product("q4_0", arithmetic, (tokens, 1, 544), 512, experts=4, used=2)
     for tokens in (1, 9):
-        yield experts_product("q4_k", "int8", (tokens, 2, 14336), 32, experts=4, used=2)
-        small = experts_product("q4_0", "int8", (tokens, 2, 96), 32, experts=4, used=2)
+        yield experts_product("q4_k", "int8", (tokens, 2, 14336), 64, experts=4, used=2)
+        small = experts_product("q4_0", "int8", (tokens, 2, 96), 64, experts=4, used=2)
         yield from (replace(small, view=view) for view in VIEWS)
 
 

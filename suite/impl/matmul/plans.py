@@ -49,6 +49,8 @@ class GgufProduct:
         tiling, launches = self._tiling(target), []
         codes, scales, block_scales = self._tables(tiling)
         macros = {**self._macros, "QUANTIZED": int(self._quantizes)}
+        is_stack = bool(self.ids) or self.matrices > 1
+        macros["IS_STACK"] = int(is_stack or not tiling.macros["TENSOR_CORES"])
         x: Memory = Tensor("x")
         if self._quantizes:
             x = Scratch("quantized x", math.prod(self.x[:-1]) * tiling.sizes.tap_bytes)
@@ -143,7 +145,7 @@ class GgufProduct:
         return launch_of(target, kernel, {"VECTORS": steps_per_item}, arguments, work)
 
     def _route(self, target: Target, routes: Scratch, height: int) -> Launch:
-        group = 1 if target.cpu_shape else target.group(256)
+        group = 1 if target.cpu_shape else target.group(1024 if self._pairs > 1024 else 256)
         scalars = values(np.uint32, self._pairs, self.matrices, height)
         arguments = *placed(Tensor("ids")), routes, *scalars
         work = Dispatch((self.matrices + 1) * group, group)

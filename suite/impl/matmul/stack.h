@@ -6,7 +6,8 @@
 //   BY_PAIR    pair i alone. `picks` holds each pair's id
 //   BY_EXPERT  tile i of the pairs, which route.cl has sorted by expert into `picks`
 //
-// These are arguments and not macros, so that all three share their builds.
+// These are arguments and not macros, so that all three share their builds. But tensor cores have
+// no registers to spare, so there a plain product is built with IS_STACK 0.
 
 #define BY_SHARE 0
 #define BY_PAIR 1
@@ -19,19 +20,20 @@ typedef struct {
   const global uint *block_scales;
   Stack stack;
   const global uint *pairs;  // with BY_EXPERT, the pair that each of the product's rows is
+  uint first_panel;          // of the product's matrix
   uint is_unknown;           // whether the id names no expert
 } Tables;
 
 #define MORE_ARGUMENTS                                            \
   , const global ushort *scales, const global uint *block_scales, \
       const global uint *picks, ulong picks_offset, uint8 stack
-#define TABLES {scales, block_scales, {stack.s0, stack.s1, stack.s2, stack.s3, stack.s4}, picks, 0}
+#define TABLES {scales, block_scales, {stack.s0, stack.s1, stack.s2, stack.s3, stack.s4}, picks}
 
 INLINE uint x_row_of(Stack stack, uint pair) {  // `token_rows` divides `token_pairs`
   return pair / stack.token_pairs * stack.token_rows + pair % stack.token_rows;
 }
 
-#define IS_SORTED(p) (p.tables.stack.method == BY_EXPERT)
+#define IS_SORTED(p) (IS_STACK && p.tables.stack.method == BY_EXPERT)
 #define X_ROW(p, row) (IS_SORTED(p) ? x_row_of(p.tables.stack, p.tables.pairs[row]) : (row))
 #define Y_ROW(p, row) (IS_SORTED(p) ? p.tables.pairs[row] : (row))
 
@@ -52,10 +54,7 @@ INLINE Product narrowed_to(Product p, uint product, const global uint *picks) {
     p.y += y_row * p.columns;
   }
   p.tables.is_unknown = matrix >= stack.matrices;
-  uint panel = p.tables.is_unknown ? 0 : matrix * p.panels;  // the matrix's first
-  p.weights += step_start(p, panel, 0, CODE_BITS);
-  p.tables.scales += step_start(p, panel, 0, SCALE_LINES);
-  if (HAS_BLOCK_SCALES) p.tables.block_scales += (size_t)panel * ((p.steps + 7) / 8) * PANEL;
+  p.tables.first_panel = p.tables.is_unknown ? 0 : matrix * p.panels;
   return p;
 }
 
@@ -76,8 +75,9 @@ INLINE Product idle(Product p) {
   return p;
 }
 
-#define PROLOGUE                                                                      \
-  if (p.tables.stack.products > 1 || p.tables.stack.method != BY_SHARE)               \
-    p = narrowed_to(p, product_of(p, &work_group, rows_first), picks + picks_offset); \
-  if (!p.rows && TENSOR_CORES) return;                                                \
+#if IS_STACK
+#define PROLOGUE                                                                    \
+  p = narrowed_to(p, product_of(p, &work_group, rows_first), picks + picks_offset); \
+  if (!p.rows && TENSOR_CORES) return;                                              \
   if (!p.rows) p = idle(p);
+#endif

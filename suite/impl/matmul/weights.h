@@ -11,6 +11,7 @@ typedef struct { HalfWords lines[2]; uintv d_and_m; } StoredScales;  // from the
 typedef struct { floatv scale[2], minimum[2]; } Scales;  // for each half of the step
 
 INLINE Codes load_codes(Product p, uint panel, uint step, uint column, uint j) {
+  panel += p.tables.first_panel;
   const global uint *from = p.weights + step_start(p, panel, step, CODE_BITS);
   Codes codes;
   if (CODE_BITS >= 4) codes.wide[0] = codes.wide[1] = line_at(from, j, column);
@@ -43,6 +44,7 @@ INLINE HalfWords shorts_at(const global ushort *from) {
 }
 
 INLINE StoredScales load_scales(Product p, uint panel, uint step, uint column) {
+  panel += p.tables.first_panel;
   const global ushort *from = p.tables.scales + step_start(p, panel, step, SCALE_LINES) + column;
   StoredScales stored;
   UNROLLED (uint n = 0; n < SCALE_LINES; n++) stored.lines[n] = shorts_at(from + n * PANEL);

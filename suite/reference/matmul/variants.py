@@ -28,6 +28,7 @@ _MOST_WEIGHTS = 1 << 21  # limits memory: a variant holds all the weights at onc
 _MOST_TERMS, _MOST_SUMMED = 1 << 26, 1 << 24  # arbitrary limits on multiply-adds, for speed
 _ROW_SCALE = "x is quantized with one scale for a whole row"
 _EARLIER_SCALE = "a block of x takes the scale of a block before it"
+_BLOCK_SUM = "the sum of a block of x overflows float16"
 _UNDERFLOW = "a product of two scales underflows float16"
 _AS_BFLOAT16 = "undeclared precision: operands are rounded to bfloat16"
 _AS_HALF = "undeclared precision: operands are rounded to float16"
@@ -130,6 +131,16 @@ def _float16_block_sums(y: Array, x: Array, fields: Fields) -> Array:
     return np.asarray(y + infinite_sums @ offsets.reshape(y.shape[1], -1).T)
 
 
+def _float16_sums_of_16(y: Array, x: Array, fields: Fields) -> Array:
+    """Likewise for offsets of 16 elements, but only in the first 96 of each 128, as CUDA has it."""
+    require_applicable(fields.codes.shape[-1] == 16 and fields.offsets is not None)
+    assert fields.offsets is not None
+    sums = in_half(x.reshape(len(x), -1, 16).sum(axis=2))
+    is_in_float16 = np.arange(sums.shape[1]) % 8 < 6
+    infinite_sums = np.where(np.isinf(sums) & is_in_float16, sums, 0)
+    return np.asarray(y + infinite_sums @ fields.offsets.reshape(y.shape[1], -1).T)
+
+
 def _block_sums_of_codes(x: Array, fields: Fields, n: int) -> tuple[Array, Array]:
     """The integer sums of an int8 kernel and the scales of x, both as [row, column, block]."""
     require_applicable(fields.codes.shape[-1] == SHORT_BLOCK and x.size * n <= _MOST_SUMMED)
@@ -208,7 +219,8 @@ OF_SUMS: list[Variant] = [
     *((_EARLIER_SCALE, _for_int8(x=partial(_quantized, sharing=sharing))) for sharing in (2, 4, 8)),
     ("x overflows float16", _for_int8(x=_overflowing_float16)),
     ("the weights overflow float16", _for_int8(weights=_overflowing_float16)),
-    ("the sum of a block of x overflows float16", _Steps(in_blocks=_float16_block_sums)),
+    (_BLOCK_SUM, _Steps(in_blocks=_float16_block_sums)),
+    (_BLOCK_SUM, _Steps(in_blocks=_float16_sums_of_16)),
     ("a product of two scales overflows float16", _for_int8(in_blocks=_float16_scale_products)),
     (_UNDERFLOW, _for_int8(in_blocks=_underflowing_scale_products)),
     ("a block's scale times a group's factor overflows float16", _Steps(in_blocks=_float16_scales)),

@@ -1,5 +1,6 @@
 import os
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -45,8 +46,54 @@ def test_each_matrix_is_a_node(context, tmp_path, shapes, rows, sequences):
     assert list(left_out(selection).values())[:3] == [
         "no layer reads its format, IQ2_XXS",
         "it computes on floats",
-        "it is a stack of matrices, as of experts",
+        "the file has no expert_used_count that suits its experts",
     ]
+
+
+def stack(*shape):
+    data, format = blocks(shape[0] * shape[1], "Q4_0")
+    return data.reshape(*shape, -1), format
+
+
+@pytest.mark.slow
+def test_experts_and_the_matrices_of_heads_are_nodes(context, tmp_path):
+    tensors = {
+        "blk.0.ffn_gate_exps.weight": stack(6, 5),
+        "blk.0.ffn_down_exps.weight": stack(6, 7),
+        "blk.0.attn_k_b.weight": stack(4, 5),
+        "blk.0.other.weight": stack(4, 5),
+    }
+    selection = selection_of(
+        gguf_model(tmp_path / "m.gguf", tensors, {"expert_used_count": 2}), "9"
+    )
+    cases = node_cases(selection)
+    assert [case.id for case in cases] == [
+        "matmul_gguf_experts-q4_0-int8-9x1x256-n5-e6-u2-node-m.0",
+        "matmul_gguf_experts-q4_0-int8-9x2x256-n7-e6-u2-node-m.1",
+        "matmul_gguf-q4_0-int8-4x9x256-n5-b4-node-m.2",
+    ]
+    assert list(left_out(selection)) == ["blk.0.other.weight"]
+    for case, (data, _) in zip(cases, tensors.values(), strict=False):
+        np.testing.assert_array_equal(case.call().inputs["data"], data)
+    found = records(context, "tuned", selection.validation_cases())
+    assert {record.verdict for record in found} == {"exact", "permitted"}
+    other = node_cases(selection_of(tmp_path / "m.gguf:arithmetic=float32", "9"))
+    assert [case.parameters() for case in other] == [{"format": "q4_0"}] * 3
+
+
+@pytest.mark.slow
+def test_many_experts_are_read_one_node_at_a_time(tmp_path):
+    data = np.zeros((64, 256, 144 * 4), "u1")
+    tensors = {f"blk.{number}.ffn_up_exps.weight": (data, "Q4_0") for number in range(12)}
+    path = gguf_model(tmp_path / "m.gguf", tensors, {"expert_used_count": 2})
+    tracemalloc.start()
+    cases = node_cases(selection_of(path, "1"))
+    for_listing = tracemalloc.get_traced_memory()[1]
+    shapes = [case.expected(case.call())["y"].shape for case in cases]
+    for_all = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert shapes == [(1, 2, 256)] * 12
+    assert (for_listing < data.nbytes / 4, for_all < 2 * data.nbytes) == (True, True)
 
 
 def test_the_user_may_name_the_arithmetic(tmp_path):
