@@ -21,8 +21,8 @@ from suite.reference import LAYERS
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.layer import Call, NotApplicableError, Rules
 
-MATMUL, MATRIX, IMAGE, RESCALE, HYBRID = PRODUCTS = (
-    "matmul_gguf", "quantized_fully_connected", "quantized_conv2d", "rescale", "hybrid_fully_connected",
+MATMUL, EXPERTS, MATRIX, IMAGE, RESCALE, HYBRID = PRODUCTS = (
+    "matmul_gguf", "matmul_gguf_experts", "quantized_fully_connected", "quantized_conv2d", "rescale", "hybrid_fully_connected",
 )  # fmt: skip
 
 
@@ -217,6 +217,25 @@ OF_GGUF = {
     "huge scales": scales(lambda d: d.clip(-1024, 1024), lambda byte: byte.clip(max=0x77)),
     "each block's step": variant("a block of x takes the scale"),
 }
+OF_EXPERTS = {
+    **{name: loss for name, loss in OF_GGUF.items() if name != "the batch"},
+    "a repeated id": variant("an id that a token repeats"),
+    "the ids' eighth bit": variant("ids keep only seven bits"),
+    "each slot's row of x": variant("a token's first row of x"),
+    "running with a shared row of x": only_if(lambda c: c.shape[1] == 1 < c.used, GARBAGE),
+    "the last expert": with_input("ids", lambda ids: ids * (ids < ids.max())),
+    **{f"running in {name}": only_if(lambda c, name=name: c.arithmetic == name, GARBAGE) for name in ("float32", "float16", "int8")},
+}  # fmt: skip
+OF_TOKENS = {
+    "each token's ids": variant("the first token's ids"),
+    "each token's x": variant("the first token's x"),
+    "an expert's tokens past 32": variant("an expert's later tokens"),
+}
+OF_A_STACK = {
+    "each batch's matrix": variant("the first matrix for all"),
+    "running with a view of x": only_if(lambda c: c.view == "x_view", GARBAGE),
+    "running with a view of the weights": only_if(lambda c: c.view == "data_view", GARBAGE),
+}
 OF_A_HYBRID = {
     **OF_FLOATS,
     "the bias": NO_BIAS,
@@ -232,6 +251,8 @@ FORMAT_PATHS = {
     for format in FORMATS
     for arithmetic in ("float32", "float16", "int8")
 }
+FORMATS_ALONE = {name: lambda c, name=name: c.format == name for name in FORMATS}
+TOKENS = {"one token": lambda c: c.tokens == 1, "few tokens": lambda c: 2 <= c.tokens <= 8, "many tokens": lambda c: c.tokens > 8}  # fmt: skip
 # On these paths a runtime is only told by the matrix's rows, whatever the batch.
 GGUF_ROWS = {name: lambda c, path=path: path(replace(c, shape=(rows(c), c.k))) for name, path in ROWS.items()}  # fmt: skip
 REGULAR = {**both(GGUF_ROWS, SIZES), **ALIGNMENTS}
@@ -244,7 +265,8 @@ RESCALE_PATHS = {
 }
 # By layer: sets of paths, each with the losses that it meets.
 TABLE = {
-    MATMUL: [(both(FORMAT_PATHS, both(GGUF_ROWS, SIZES)), OF_GGUF), (both(ROWS, {n: SKEWS[n] for n in ("wide", "narrow", "deep")}), {n: OF_FLOATS[n] for n in ("the last block", "the last column")})],
+    MATMUL: [(both(FORMAT_PATHS, both(GGUF_ROWS, SIZES)), OF_GGUF), (both(ROWS, {n: SKEWS[n] for n in ("wide", "narrow", "deep")}), {n: OF_FLOATS[n] for n in ("the last block", "the last column")}), (both(FORMATS_ALONE, {n: GGUF_ROWS[n] for n in ("one row", "9 to 63 rows")}), OF_A_STACK)],
+    EXPERTS: [(both(FORMATS_ALONE, TOKENS), OF_EXPERTS), (both(FORMATS_ALONE, {"many tokens": TOKENS["many tokens"]}), OF_TOKENS)],
     MATRIX: [(REGULAR, {**OF_THE_STAGE, **OF_NUMBERS, **OF_OPERANDS, **OF_A_MATRIX}), (both(GGUF_ROWS, SKEWS), {**OF_THE_STAGE, **OF_OPERANDS, **OF_A_MATRIX})],
     IMAGE: [(WINDOWS, {**OF_THE_STAGE, **OF_NUMBERS, **OF_OPERANDS, **OF_A_WINDOW})],
     RESCALE: [(RESCALE_PATHS, {**OF_THE_STAGE, **OF_NUMBERS})],

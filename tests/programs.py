@@ -4,11 +4,13 @@ import functools
 
 from suite.datasets.selection import Selection
 from suite.impl.catalog import DESIGNS
+from suite.reference.layer import BATCHED_WEIGHTS
 
 
 @functools.cache
 def designs():
     cases = [case for case in Selection().validation_cases() if 0 < case.size < 1 << 20]
+    cases = [case for case in cases if case.arrangement.keys() <= {BATCHED_WEIGHTS}]
     calls = ((case, case.call()) for case in sorted(cases, key=lambda case: case.size))
     return [(case, DESIGNS[case.layer](**call.inputs, **call.parameters)) for case, call in calls]
 

@@ -37,7 +37,9 @@ def test_the_integer_kernels_are_exact(context, layer):
 @pytest.mark.parametrize("format", ["q4_0", "q8_0"])
 def test_the_products_are_exact_on_order_free_data(context, format):
     cases = cases_of("matmul_gguf", f"*-{format}-*-order_free")
-    found = records(context, "stock", [case for case in cases if case.k and not case.is_empty])
+    cases += cases_of("matmul_gguf_experts", "*-q8_0-*-order_free") if format == "q8_0" else []
+    cases = [case for case in cases if case.k and not (case.is_empty or case.arrangement)]
+    found = records(context, "stock", cases)
     assert {record.verdict for record in found} == {"exact"}
 
 

@@ -59,8 +59,8 @@ def test_the_benchmark_times_every_layer_when_large_and_every_type_in_full():
         assert {case.group for case in cases} >= groups
         return [case for case in cases if case.size >= 1 << 26 and case.group == "regular"]
 
-    # These two are timed at their models' sizes.
-    of_models = {"quantized_conv2d", "matmul_gguf"}
+    # These are timed at their models' sizes.
+    of_models = {"quantized_conv2d", "matmul_gguf", "matmul_gguf_experts"}
     assert {case.layer for case in large("quick")} == set(LAYERS) - of_models
     assert {case.layer for case in Selection().benchmark_cases(LARGE_CPU)} == set(LAYERS)
     assert "awkward" in {case.group for case in Selection("full").benchmark_cases(LARGE_CPU)}
@@ -92,6 +92,7 @@ def test_every_benchmark_case_can_be_made_on_a_small_device():
 )
 def test_a_users_shape_goes_through_every_layer_that_can_take_it(shape, without):
     cases = Selection(shapes=(shape,)).validation_cases()
+    without |= set() if len(shape) == 3 else {"matmul_gguf_experts"}
     assert {sample_of(case, 0).layer.name for case in cases} == set(LAYERS) - without
 
 
