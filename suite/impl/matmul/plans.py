@@ -145,7 +145,7 @@ class GgufProduct:
         return launch_of(target, kernel, {"VECTORS": steps_per_item}, arguments, work)
 
     def _route(self, target: Target, routes: Scratch, height: int) -> Launch:
-        group = 1 if target.cpu_shape else target.group(1024 if self._pairs > 1024 else 256)
+        group = 1 if target.cpu_shape else target.group(256)
         scalars = values(np.uint32, self._pairs, self.matrices, height)
         arguments = *placed(Tensor("ids")), routes, *scalars
         work = Dispatch((self.matrices + 1) * group, group)

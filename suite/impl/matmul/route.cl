@@ -7,6 +7,8 @@
 // e's pairs take the places from `start` to `end`, it fills the tiles from start / height + e to
 // end / height + e. Those are enough, and leave no gaps, so no work-group waits for another.
 
+#define LOADS_IN_FLIGHT 8
+
 kernel void KERNEL(const global uint *ids, ulong ids_offset, global uint *routes, uint pairs,
                    uint experts, uint height) {
   local uint earlier_pairs, own_pairs, placed_pairs;
@@ -16,9 +18,13 @@ kernel void KERNEL(const global uint *ids, ulong ids_offset, global uint *routes
   barrier(CLK_LOCAL_MEM_FENCE);
 
   uint earlier = 0, own = 0;
-  for (uint pair = item; pair < pairs; pair += items) {
-    earlier += ids[pair] < expert;
-    own += min(ids[pair], experts) == expert;
+  for (uint first = item; first < pairs; first += LOADS_IN_FLIGHT * items) {
+#pragma unroll
+    for (uint n = 0; n < LOADS_IN_FLIGHT; n++) {
+      uint pair = first + n * items, id = min(ids[min(pair, pairs - 1)], experts);
+      earlier += pair < pairs && id < expert;
+      own += pair < pairs && id == expert;
+    }
   }
   if (earlier) atomic_add(&earlier_pairs, earlier);
   if (own) atomic_add(&own_pairs, own);
