@@ -8,6 +8,7 @@ ORDER_FREE data have exact sums in any order.
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from random import Random
+from typing import TypeVar
 
 from suite.datasets import products
 from suite.datasets.covering import DATA, Demand, Levels, Space
@@ -18,6 +19,7 @@ from suite.datasets.products import ALIGNED, HUGE_N, LARGE, LARGE_M, LARGE_N, OD
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.matmul.operands import ARITHMETICS
 
+AnyCase = TypeVar("AnyCase", bound=MatmulCase)
 # K by size and alignment, for each length of block. A repeated value is drawn more often.
 DEPTHS: dict[tuple[str, str], dict[int, tuple[int, ...]]] = {
     (SMALL, ALIGNED): {32: (64, 256), 64: (128, 256), 128: (256,), 256: (512,)},
@@ -70,7 +72,7 @@ def _sizes(levels: Levels, rng: Random) -> MatmulCase:
     return product(levels["format"], levels["arithmetic"], shape, n)
 
 
-def _options(base_case: MatmulCase, levels: Levels) -> MatmulCase | None:
+def with_options(base_case: AnyCase, levels: Levels) -> AnyCase | None:
     format, arithmetic, pattern = levels["format"], levels["arithmetic"], levels[DATA]
     has_whole_blocks = base_case.k % FORMATS[format].elements == 0
     if not has_whole_blocks or pattern not in patterns.patterns_for(arithmetic, format):
@@ -90,7 +92,7 @@ SPACE = Space(
     path=("format", "arithmetic", "rows", "size"),
     size_axes=("rows", "size", "K", "N", "batch"),
     sizes=_sizes,
-    options=_options,
+    options=with_options,
     fixed_by=lambda case: {  # the levels that suit a case on a user's weights
         "format": (case.format,),
         "arithmetic": (case.arithmetic,),

@@ -4,8 +4,7 @@ from dataclasses import replace
 from random import Random
 
 from suite.datasets.covering import DATA, Levels, Space
-from suite.datasets.matmul import patterns
-from suite.datasets.matmul.axes import DEPTHS
+from suite.datasets.matmul import axes, patterns
 from suite.datasets.matmul.expert_case import CROWDED, ROUTINGS, ExpertsCase, experts_product
 from suite.datasets.matmul.patterns import ORDER_FREE
 from suite.datasets.products import ALIGNED, ODD, SMALL
@@ -34,7 +33,7 @@ _RARE_DATA = (patterns.MODEL, patterns.LARGE_ACTIVATIONS, patterns.FEW_TERMS, pa
 
 
 def _sizes(levels: Levels, rng: Random) -> ExpertsCase:
-    depths = DEPTHS[SMALL, levels["K"]][FORMATS[levels["format"]].elements]
+    depths = axes.DEPTHS[SMALL, levels["K"]][FORMATS[levels["format"]].elements]
     tokens, k = rng.choice(_TOKENS[levels["tokens"]]), rng.choice(depths)
     experts = rng.choice(_EXPERTS[levels["experts"]])
     used = rng.choice((2, 3) if experts <= 8 else (4, 6, 8))
@@ -44,12 +43,8 @@ def _sizes(levels: Levels, rng: Random) -> ExpertsCase:
 
 
 def _options(base_case: ExpertsCase, levels: Levels) -> ExpertsCase | None:
-    format, arithmetic, pattern = levels["format"], levels["arithmetic"], levels[DATA]
-    has_whole_blocks = base_case.k % FORMATS[format].elements == 0
-    if not has_whole_blocks or pattern not in patterns.patterns_for(arithmetic, format):
-        return None
-    options = {"format": format, "arithmetic": arithmetic, "routing": levels["routing"]}
-    return replace(base_case, pattern=pattern, **options)
+    case = axes.with_options(base_case, levels)
+    return case and replace(case, routing=levels["routing"])
 
 
 _PATHS = {"format": tuple(FORMATS), "tokens": tuple(_TOKENS)}
@@ -59,11 +54,7 @@ EXPERTS_SPACE = Space(
     size_axes=("tokens", "experts", "x", "K", "N"),
     sizes=_sizes,
     options=_options,
-    fixed_by=lambda case: {  # the levels that suit a case on a user's weights
-        "format": (case.format,),
-        "arithmetic": (case.arithmetic,),
-        DATA: (ORDER_FREE, patterns.HUGE_ACTIVATIONS),
-    },
+    fixed_by=axes.SPACE.fixed_by,
     rare_data=_RARE_DATA,
     further_demands=[
         # Most runtimes take only int8, so it gets exact data on each path's fastest kernel.
