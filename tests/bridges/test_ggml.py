@@ -41,10 +41,8 @@ def fake_build(tmp_path):
 
 @pytest.mark.slow
 def test_the_cpu_back_end_fails_only_where_its_block_sums_overflow(context, ggml):
-    cases = [
-        *quick_cases("matmul_gguf", "*-int8-*"),
-        *quick_cases("matmul_gguf_experts", "*-int8-*"),
-    ]
+    layers = "matmul_gguf", "matmul_gguf_experts"
+    cases = [case for layer in layers for case in quick_cases(layer, "*-int8-*", arranged=True)]
     found = list(records(context, ggml, [case for case in cases if case.k and not case.is_empty]))
     failed = {record.case.split("-")[1]: record for record in found if record.fails(exact=True)}
     assert {name: each.causes for name, each in failed.items()} == {

@@ -36,8 +36,8 @@ STALE_IDS = "vars(np).setdefault(f'ids{ids.shape}{data.shape}', ids.copy()).rave
 def failure_of(context, folder, cases, old="", new=""):
     assert old in GROUPED
     option = python_file(folder, GROUPED.replace(old, new))
-    found = records(context, option.removeprefix("--impl="), quick_cases(*cases))
-    return next((record for record in found if record.verdict == "fail"), None)
+    found = records(context, option.removeprefix("--impl="), quick_cases(*cases, arranged=True))
+    return next((record for record in found if record.fails()), None)
 
 
 @pytest.mark.slow

@@ -211,7 +211,8 @@ def is_caught(variant, case):
 
 @pytest.mark.parametrize(("name", "variant"), LAYER.variants)
 def test_every_named_variant_fails(name, variant):
-    assert any(is_caught(variant, case) for case in cases_of("*") if case.size < 1 << 17)
+    cases = cases_of("*", arranged=True)
+    assert any(is_caught(variant, case) for case in cases if case.size < 1 << 17)
 
 
 def test_every_named_routing_fails():
