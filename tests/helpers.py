@@ -40,9 +40,10 @@ needs_opencl_headers = pytest.mark.skipif(
 )
 
 
-def quick_cases(layer, glob="*"):
-    """Small ones first, so that most faults are found early."""
+def quick_cases(layer, glob="*", arranged=False):
+    """Small ones first, so that most faults are found early. Most code takes no `arranged` ones."""
     cases = Selection(layers=(layer,), globs=(glob,)).validation_cases()
+    cases = [case for case in cases if arranged or not case.arrangement]
     return sorted(cases, key=lambda case: math.prod(case.shape) > 1 << 16)
 
 
