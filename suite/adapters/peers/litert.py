@@ -12,18 +12,25 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from suite.adapters.cache import CORES
 from suite.adapters.interface import Problem
 from suite.adapters.peers.case import Form, PeerCase, Runtime
-from suite.adapters.peers.offers import as_matrix, quantizations, require_offered
+from suite.adapters.peers.offers import (
+    as_matrix,
+    elementwise_parameters,
+    quantizations,
+    require_offered,
+)
 from suite.errors import UnsupportedError
+from suite.reference.elementwise import operands as elementwise
 from suite.reference.integer.functions import operands_in
 from suite.reference.integer.operands import Parameters, same_padding
-from suite.reference.layer import Tensors
-from suite.tensor.info import Shaped, TensorInfo
+from suite.reference.layer import Role, Tensors
+from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.packing import packed
 from suite.tensor.parameters import Quantization
 from suite.tensor.types import INT8, INT32, UINT8, code_range
 
 _SCHEMA_VERSION = 3
 INPUT, OUTPUT = 0, 1  # the indices of the first two tensors that are added to a model
+_MOST_AXES = 6  # of a sum or a product that broadcasts
 _TYPES = ("float32", "int8", "uint8", "int16")
 _KERNELS = {
     "default": OpResolverType.AUTO,  # XNNPACK, where that takes the operator
@@ -35,8 +42,9 @@ _KERNELS = {
 class LiteRTModel:
     def __init__(self) -> None:
         self.operators: list[str] = []
+        self.inputs = [INPUT]
         self._graph, self._buffers = schema.SubGraphT(), [schema.BufferT()]
-        self._graph.inputs, self._graph.outputs = [INPUT], [OUTPUT]
+        self._graph.inputs, self._graph.outputs = self.inputs, [OUTPUT]
         self._graph.tensors, self._graph.operators = [], []
 
     def tensor(self, array_or_info: Shaped, quantization: Quantization | None = None) -> int:
@@ -55,6 +63,10 @@ class LiteRTModel:
             self._buffers[-1].data = array_or_info.ravel().view(np.uint8)
         self._graph.tensors.append(tensor)
         return len(self._graph.tensors) - 1
+
+    def second_input(self, info: TensorInfo, quantization: Quantization) -> int:
+        self.inputs.append(index := self.tensor(info, quantization))
+        return index
 
     def operator(self, name: str, inputs: Sequence[int], output: int, options: Any = None) -> None:
         operator = schema.OperatorT()
@@ -134,11 +146,25 @@ def _product(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
     model.operator(name, [x, filters, bias], OUTPUT, options)
 
 
+def _elementwise(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
+    params, (a, b, y) = elementwise_parameters(problem), problem.tensors.values()
+    if len(y.shape) > _MOST_AXES:
+        raise UnsupportedError(f"litert's ADD and MUL take at most {_MOST_AXES} axes")
+    model.tensor(info_of(a), _quantization(params.a_scale, params.a_zero_point))  # INPUT
+    model.tensor(info_of(y), _quantization(params.scale, params.zero_point))  # OUTPUT
+    second = model.second_input(info_of(b), _quantization(params.b_scale, params.b_zero_point))
+    name, options = "MUL", schema.MulOptionsT()
+    if params.layer == elementwise.ADD:  # the option would select a sum of int16 by shifts alone
+        name, options = "ADD", schema.AddOptionsT(potScaleInt16=False)
+    options.fusedActivationFunction = _activation(params)
+    model.operator(name, [INPUT, second], OUTPUT, options)
+
+
 def _quantization(scales: Any, zero_point: int, axis: int = 0) -> Quantization:
     return Quantization(np.ravel(scales), np.full(np.size(scales), zero_point), axis)
 
 
-def _activation(params: Parameters) -> int:
+def _activation(params: Parameters | elementwise.Parameters) -> int:
     kinds, (low, high) = schema.ActivationFunctionType, code_range(params.dtype)
     code_of_6 = min(params.zero_point + np.floor(6 / params.scale + 0.5), high)  # ReLU6's limit
     if params.clamp == (low, high):
@@ -154,6 +180,8 @@ BUILDERS: dict[str, Callable[[LiteRTModel, Problem, Tensors], None]] = {
     "requantize": _affine,
     "quantized_fully_connected": _product,
     "quantized_conv2d": _product,
+    "quantized_add": _elementwise,
+    "quantized_mul": _elementwise,
 }
 
 
@@ -181,7 +209,8 @@ class _LiteRTCase(PeerCase):
         if self._has_new_constants(inputs):
             self._open(inputs)
         self._loaded_inputs = inputs
-        arrays = {INPUT: inputs[self._layer.source], OUTPUT: poison[self._layer.result]}
+        arrays = {index: inputs[name] for name, index in self._input_indices.items()}
+        arrays[OUTPUT] = poison[self._layer.result]
         for index, array in arrays.items():
             shape = self._interpreter.tensor(index)().shape
             self._interpreter.set_tensor(index, array.reshape(shape))
@@ -197,7 +226,8 @@ class _LiteRTCase(PeerCase):
         self._interpreter.invoke()
 
     def _bytes_of_inputs(self) -> Tensors:
-        return {self._layer.source: packed(self._interpreter.tensor(INPUT)())}
+        indices = self._input_indices.items()
+        return {name: packed(self._interpreter.tensor(index)()) for name, index in indices}
 
     def _bytes_of_outputs(self) -> Tensors:
         return {self._layer.result: packed(self._interpreter.get_tensor(OUTPUT))}
@@ -206,6 +236,8 @@ class _LiteRTCase(PeerCase):
         """Weights are constants of the model, so the interpreter packs them once."""
         model = LiteRTModel()
         BUILDERS[self._layer.name](model, self._problem, inputs)
+        activations = self._layer.with_role(Role.ACTIVATION)
+        self._input_indices = dict(zip(activations, model.inputs, strict=True))
         self.form, self.is_chain = ", ".join(model.operators), len(model.operators) > 1
         try:
             self._interpreter = Interpreter(

@@ -15,6 +15,7 @@ from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation, Prepared, Problem
 from suite.adapters.peers import offers
 from suite.adapters.peers.gguf import GGUF_LAYERS, GgufPackage, gguf_type
+from suite.reference.elementwise.operands import ADD, MUL
 from suite.reference.integer.functions import window_in
 from suite.reference.integer.stages import multipliers_of
 from suite.reference.layer import BATCHED_WEIGHTS, Tensors
@@ -74,6 +75,8 @@ class _Layers:
         elif name == "hybrid_fully_connected":
             self._weight_scales, self._bias = offers.weight_parameters(problem)
             self._codes, self._row_scales = np.empty(shape, INT8), np.empty(shape[:-1], FLOAT32)
+        elif name in (ADD, MUL):
+            self._pair_params = offers.elementwise_parameters(problem)
         elif "output_stage" in problem.layer.arguments.parameters:  # the integer layers
             self._params = offers.integer_parameters(problem)
             self._window = window_in(problem.call.parameters)
@@ -172,6 +175,20 @@ class _Layers:
             codes = np.rint(sums.astype(np.float32) * multipliers) + params.zero_point
             sums = codes.clip(*params.clamp)  # from here on, `sums` holds the output codes
         y[...] = sums
+
+    def quantized_add(self, a: Array, b: Array, y: Array) -> None:
+        self._in_floats(np.add, a, b, y)
+
+    def quantized_mul(self, a: Array, b: Array, y: Array) -> None:
+        self._in_floats(np.multiply, a, b, y)
+
+    def _in_floats(self, operation: np.ufunc, a: Array, b: Array, y: Array) -> None:
+        """The float stage, whichever one the case names."""
+        params = self._pair_params
+        a_real = np.subtract(a, params.a_zero_point, dtype=FLOAT32) * params.a_scale
+        b_real = np.subtract(b, params.b_zero_point, dtype=FLOAT32) * params.b_scale
+        codes = np.rint(operation(a_real, b_real) / params.scale + params.zero_point)
+        np.clip(codes, *params.clamp, out=y, casting="unsafe")
 
     def quantized_fully_connected(self, x: Array, weights: Array, y: Array) -> None:
         filters = _centered(weights, self._params.weight_zero_point)

@@ -9,6 +9,7 @@ import numpy as np
 from suite.adapters.interface import Problem
 from suite.errors import UnsupportedError
 from suite.reference.affine.functions import pieces_of
+from suite.reference.elementwise import operands as elementwise
 from suite.reference.hybrid.operands import scales_and_bias
 from suite.reference.integer.functions import parameters_of
 from suite.reference.integer.operands import Parameters
@@ -80,3 +81,8 @@ def weight_parameters(problem: Problem) -> tuple[Array, Array | None]:
 def integer_parameters(problem: Problem) -> Parameters:
     weights = problem.call.inputs.get("weights")
     return parameters_of(problem.call.parameters, problem.source, weights)
+
+
+def elementwise_parameters(problem: Problem) -> elementwise.Parameters:
+    dtype = problem.source.dtype
+    return elementwise.parameters_of(problem.layer.name, dtype, problem.call.parameters)

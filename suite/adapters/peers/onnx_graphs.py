@@ -8,12 +8,13 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from suite.adapters.interface import Problem
-from suite.adapters.peers.offers import as_matrix, quantizations
+from suite.adapters.peers.offers import as_matrix, elementwise_parameters, quantizations
+from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
 from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import Quantization, blocks_shape
-from suite.tensor.types import FLOAT16, FLOAT32, UINT8, Array, DType, Shape
+from suite.tensor.types import FLOAT16, FLOAT32, INT16, UINT8, Array, DType, Shape, code_range
 
 # Opset 25 is the last to give the CPU provider new quantized types: int2 and uint2.
 _OPSET, _IR_VERSION = 25, 13
@@ -193,6 +194,23 @@ def _dynamic_quantize(graph: OnnxGraph) -> None:
         graph.output(name, value)
 
 
+def _elementwise(operator: str, graph: OnnxGraph) -> None:
+    params = elementwise_parameters(graph.problem)
+    if params.dtype == INT16:
+        raise UnsupportedError(f"onnxruntime's {operator} takes no int16")
+    code = params.dtype.type
+    y = graph.node(
+        operator,
+        *(graph.input("a"), params.a_scale, code(params.a_zero_point)),
+        *(graph.input("b"), params.b_scale, code(params.b_zero_point)),
+        *(params.scale, code(params.zero_point)),
+        domain=MICROSOFT,
+    )
+    if params.clamp != code_range(params.dtype):
+        y = graph.node("Clip", y, *map(code, params.clamp))
+    graph.output("y", y)
+
+
 BUILDERS: dict[str, Builder] = {
     "quantize": _affine,
     "dequantize": _affine,
@@ -203,4 +221,6 @@ BUILDERS: dict[str, Builder] = {
     "scale_factor_symm8": _scale_factor_symm8,
     "quantize_symm8": _quantize_symm8,
     "dynamic_quantize": _dynamic_quantize,
+    "quantized_add": functools.partial(_elementwise, "QLinearAdd"),
+    "quantized_mul": functools.partial(_elementwise, "QLinearMul"),
 }

@@ -11,10 +11,17 @@ from suite.adapters.cache import CORES
 from suite.adapters.interface import Problem
 from suite.adapters.peers import torch_floats
 from suite.adapters.peers.case import Form, Runtime
-from suite.adapters.peers.offers import quantizations, require_elements, require_offered
+from suite.adapters.peers.offers import (
+    elementwise_parameters,
+    quantizations,
+    require_elements,
+    require_offered,
+)
 from suite.adapters.peers.torch_case import Named, Tensor, TorchCase, type_of, upload
 from suite.adapters.peers.torch_expressions import EXPRESSIONS, is_bare_product, prepared_weights
 from suite.errors import UnsupportedError
+from suite.reference.elementwise.operands import ADD, MUL
+from suite.reference.integer.operands import BYTES
 from suite.reference.layer import Tensors
 from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.parameters import Quantization
@@ -65,6 +72,9 @@ class PyTorch(Runtime):
         expressions: list[type[TorchCase]] = [_Eager, _Compiled] if is_cuda else [_Eager]
         if problem.layer.name == "min_max":
             return [_MinMax, *expressions]
+        if problem.layer.name in (ADD, MUL):
+            has_operator = not is_cuda and _QuantizedPair.takes(problem)
+            return [_QuantizedPair, *expressions] if has_operator else expressions
         has_operator = (
             problem.layer.name in _AFFINE
             and all(tensor.dtype.name in _OPERATOR_TYPES for tensor in problem.tensors.values())
@@ -73,11 +83,22 @@ class PyTorch(Runtime):
         return [_Quantized, *expressions] if has_operator else expressions
 
 
-class _Quantized(TorchCase):
+class _OnQuantizedTensors(TorchCase):
     """PyTorch's operators on quantized tensors. They allocate their own outputs."""
 
     form = "quantized tensor operators"
 
+    def _as_quantized(self, name: str, scale: Any, zero_point: Any, *axis: int) -> Tensor:
+        wrap = getattr(torch, f"_make_per_{'channel' if axis else 'tensor'}_quantized_tensor")
+        with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated
+            tensor = wrap(self._inputs[name], scale, zero_point, *axis)
+        # `wrap` has copied the codes. The check for changed inputs reads `_uploaded`,
+        # so `set_` makes that tensor share the copy's memory.
+        self._uploaded[name].set_(tensor.untyped_storage())
+        return tensor
+
+
+class _Quantized(_OnQuantizedTensors):
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         super().load(inputs, poison)
         input_quant, self._output_quant = quantizations(self._problem)  # None for a float tensor
@@ -86,13 +107,7 @@ class _Quantized(TorchCase):
         self.is_chain = bool(input_quant and self._output_quant)  # dequantize, then quantize
         self._dtype = torch.qint8 if self._problem.result.dtype == INT8 else torch.quint8
         if input_quant:
-            layout = "tensor" if input_quant.axis is None else "channel"
-            wrap = getattr(torch, f"_make_per_{layout}_quantized_tensor")
-            with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated
-                self._x = wrap(self._x, *self._torch_args(input_quant))
-            # `wrap` has copied the codes. The check for changed inputs reads `_uploaded`,
-            # so `set_` makes that tensor share the copy's memory.
-            self._uploaded[self._problem.layer.source].set_(self._x.untyped_storage())
+            self._x = self._as_quantized(self._problem.layer.source, *self._torch_args(input_quant))
 
     def _work(self) -> Sequence[Tensor]:
         x = self._x.dequantize() if self._x.is_quantized else self._x
@@ -111,6 +126,27 @@ class _Quantized(TorchCase):
             torch.tensor(quantization.zero_points, dtype=torch.int64, device=self._device),
             quantization.axis,
         )
+
+
+class _QuantizedPair(_OnQuantizedTensors):
+    """The sum or the product of two quantized tensors."""
+
+    @staticmethod
+    def takes(problem: Problem) -> bool:
+        """The operators give their output the shape of a, and fuse no clamp but a ReLU."""
+        is_plain = problem.source.shape == problem.result.shape and problem.result.size > 0
+        return is_plain and problem.source.dtype in BYTES and "clamp" not in problem.call.parameters
+
+    def load(self, inputs: Tensors, poison: Tensors) -> None:
+        super().load(inputs, poison)
+        params = elementwise_parameters(self._problem)
+        a = self._as_quantized("a", float(params.a_scale), params.a_zero_point)
+        b = self._as_quantized("b", float(params.b_scale), params.b_zero_point)
+        self._operator = torch.ops.quantized.add if params.layer == ADD else torch.ops.quantized.mul
+        self._arguments = a, b, float(params.scale), params.zero_point
+
+    def _work(self) -> Sequence[Tensor]:
+        return [self._operator(*self._arguments)]
 
 
 class _MinMax(TorchCase):

@@ -15,6 +15,7 @@ import torch
 from suite.adapters.interface import Problem
 from suite.adapters.peers import offers
 from suite.adapters.peers.torch_case import Named, Tensor
+from suite.reference.elementwise.operands import ADD
 from suite.reference.integer.operands import Parameters
 from suite.reference.integer.stages import multipliers_of
 from suite.reference.ranged.operands import BLOCK_RANK
@@ -277,6 +278,20 @@ def _rescale(problem: Problem, device: str) -> Expression:
     return lambda scratch, sums: [stage(sums + bias)]
 
 
+def _elementwise(problem: Problem, device: str) -> Expression:
+    """The float stage, whichever one the case names."""
+    params = offers.elementwise_parameters(problem)
+    operation = torch.add if params.layer == ADD else torch.mul
+
+    def expression(scratch: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
+        a_real = _widened(a, scratch).sub_(params.a_zero_point).mul_(float(params.a_scale))
+        b_real = b.float().sub_(params.b_zero_point).mul_(float(params.b_scale))
+        steps = operation(a_real, b_real).div_(float(params.scale))
+        return [steps.add_(params.zero_point).round_().clamp_(*params.clamp)]
+
+    return expression
+
+
 EXPRESSIONS: dict[str, Callable[[Problem, str], Expression]] = {
     "quantize": _affine,
     "dequantize": _affine,
@@ -290,4 +305,6 @@ EXPRESSIONS: dict[str, Callable[[Problem, str], Expression]] = {
     "hybrid_fully_connected": _hybrid,
     "quantized_fully_connected": _fully_connected,
     "rescale": _rescale,
+    "quantized_add": _elementwise,
+    "quantized_mul": _elementwise,
 }

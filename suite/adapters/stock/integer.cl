@@ -3,6 +3,8 @@
 //   X, WEIGHT, Y                              the types of x, the weights and the output
 //   DOUBLE_ROUNDING, SINGLE_ROUNDING or FLOAT  the output stage, if there is one
 
+#include "fixed_point.h"
+
 #ifdef FLOAT
 typedef float multiplier_t;
 #else
@@ -15,18 +17,12 @@ typedef int multiplier_t;
 #define STAGE(sum, at) \
   output_stage(sum, bias[at], multipliers[at], shifts[at], zero_point, lowest, highest)
 
-long shift_ties_up(long value, int bits) { return (value + (1L << bits >> 1)) >> bits; }
-
 // Scales by multiplier * 2^(shift - 31), or by the float multiplier alone.
 Y output_stage(int sum, int bias, multiplier_t multiplier, int shift, int zero_point, int lowest,
                int highest) {
   int biased = as_int(as_uint(sum) + as_uint(bias));  // unsigned, so that an overflow wraps
-#if defined(DOUBLE_ROUNDING)  // as gemmlowp: round the product, then round any right shift
-  long product = shift_ties_up((long)biased * multiplier, 31 - max(shift, 0));
-  long magnitude = shift_ties_up(abs(product), max(-shift, 0));  // ties away from zero
-  long scaled = product < 0 ? -magnitude : magnitude;
-#elif defined(SINGLE_ROUNDING)
-  long scaled = shift_ties_up((long)biased * multiplier, 31 - shift);
+#if defined(DOUBLE_ROUNDING) || defined(SINGLE_ROUNDING)
+  long scaled = fixed_point_product(biased, multiplier, shift);
 #elif defined(FLOAT)
   long scaled = convert_int_sat_rte(convert_float_rte(biased) * multiplier);
 #else

@@ -45,11 +45,12 @@ _FEW_CHANNELS = 4  # with fewer, all sums of the pattern EXTREMES may have one s
 _PER_CHANNEL = 0  # the level of "scales" that gives each output channel its own
 USUAL, ZERO, LOWEST, HIGHEST = "usual", "zero", "lowest", "highest"
 _RELU, _BOTH_ENDS, _UPPER_END = "ReLU", "both ends", "the upper end"
+CLAMPS = None, _RELU, _BOTH_ENDS, _UPPER_END
 _STAGE_AXES: dict[str, tuple[Any, ...]] = {
     "stage": OUTPUT_STAGES,
     "scales": (_PER_CHANNEL, None),
     "bias": (True, False),
-    "clamp": (None, _RELU, _BOTH_ENDS, _UPPER_END),
+    "clamp": CLAMPS,
     "zero point": (USUAL, ZERO, LOWEST),
 }
 PRODUCT_AXES: dict[str, tuple[Any, ...]] = {
@@ -148,7 +149,7 @@ def _with_stage(case: StagedCase, levels: Levels, output: DType, **more: Any) ->
     if levels["stage"] is None:
         return replace(case, **fields, axis=None, zero_point=0, clamp=None)
     zero_point = _zero_point(levels["zero point"], output, offset_from_middle=3)
-    clamp = _clamp(levels["clamp"], zero_point, output) if levels["clamp"] else None
+    clamp = clamp_at(levels["clamp"], zero_point, output) if levels["clamp"] else None
     case = replace(case, **fields, axis=levels["scales"], zero_point=zero_point, clamp=clamp)
     has_tiny_multiplier = case.multiplier and case.multiplier < 2.0**-30
     if has_tiny_multiplier and case.axis == _PER_CHANNEL and case.channels == 1:
@@ -168,7 +169,7 @@ def _zero_point(level: str, dtype: DType, offset_from_middle: int) -> int:
     return {USUAL: middle + offset_from_middle, ZERO: 0, HIGHEST: high}[level]
 
 
-def _clamp(level: str, zero_point: int, dtype: DType) -> tuple[int, int]:
+def clamp_at(level: str, zero_point: int, dtype: DType) -> tuple[int, int]:
     low, high = code_range(dtype)
     # These counts of codes are arbitrary. They make each clamp cut some outputs and keep others.
     cut_below, cut_above, kept_by_relu, width = 9, 10, 40, 50

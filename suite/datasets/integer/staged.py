@@ -40,16 +40,17 @@ SCALE_WORDS = (
     words.choice("scales", "how the scales give the multiplier", (DYADIC, JUST_BELOW, FAR_APART)),
     words.integer("axis", "axis", "a scale for each output channel"),
 )
+CLAMP_WORD = words.Word(
+    "clamp",
+    "the lowest and highest code (clamp-3to90)",
+    r"clamp-?\d{1,5}to-?\d{1,5}",
+    lambda text: tuple(map(int, text.removeprefix("clamp").split("to"))),
+    lambda ends: f"clamp{ends[0]}to{ends[1]}",
+)
 STAGE_WORDS = (
     words.integer("zero_point", "z", "the output's zero point"),
     words.flag("bias"),
-    words.Word(
-        "clamp",
-        "the lowest and highest code (clamp-3to90)",
-        r"clamp-?\d{1,3}to-?\d{1,3}",
-        lambda text: tuple(map(int, text.removeprefix("clamp").split("to"))),
-        lambda ends: f"clamp{ends[0]}to{ends[1]}",
-    ),
+    CLAMP_WORD,
     words.Word(
         "output_stage",
         f"the output stage ({', '.join(OUTPUT_STAGES)}, or {_SUMS} for none)",

@@ -17,6 +17,7 @@ from suite.datasets.affine.case_types import DequantizeCase, QuantizeCase, Requa
 from suite.datasets.affine.patterns import floats_for
 from suite.datasets.case import NODE, BlindSpot, Case, Coarser, Draw
 from suite.datasets.dynamic import DynamicCase
+from suite.datasets.elementwise.case_type import ElementwiseCase
 from suite.datasets.files import reading
 from suite.datasets.gguf import ReadingCase
 from suite.datasets.hybrid.case_type import HybridCase
@@ -27,6 +28,7 @@ from suite.datasets.matmul.expert_case import ExpertsCase, experts_product
 from suite.datasets.nodes.graphs import Operation
 from suite.datasets.rows import rows_for
 from suite.reference import LAYERS
+from suite.reference.elementwise.operands import ADD, MUL
 from suite.reference.gguf import operands as gguf
 from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
@@ -48,7 +50,7 @@ class NodeCase(Case):
         if isinstance(case, FullyConnectedCase | ConvolutionCase):
             has_zero_point = case.weight_zero_point != 0  # any but 0 may cost the same extra time
             return replace(case, clamp=None, weight_zero_point=int(has_zero_point))
-        return case
+        return replace(case, clamp=None) if isinstance(case, ElementwiseCase) else case
 
     @cached_property
     def outline(self) -> Case:
@@ -98,9 +100,10 @@ class NodeCase(Case):
     @property
     def _with_zero_points(self) -> Case:
         """The outline plus the node's zero points, on which traits and diagnoses depend."""
-        if not isinstance(self.outline, FullyConnectedCase | ConvolutionCase):
+        if not isinstance(self.outline, FullyConnectedCase | ConvolutionCase | ElementwiseCase):
             return self.outline
-        return replace(self.outline, **_subset(self.parameters(), "src_zero_point", "zero_point"))
+        names = "src_zero_point", "a_zero_point", "b_zero_point", "zero_point"
+        return replace(self.outline, **_subset(self.parameters(), *names))
 
     def patterns(self) -> Collection[str]:
         return [NODE]
@@ -145,9 +148,9 @@ class NodeCase(Case):
             return x.astype(info.dtype)
         if info.dtype in FLOATS:
             return rows_for("random", draw, info.size // length, length, info.dtype)
-        if name == "weights":  # they get their own generator, so as not to repeat the values of x
+        if name in ("weights", "b"):  # with its own generator, it does not repeat the first input
             return values.codes(rng.spawn(1)[0], info.dtype, shape)
-        is_product = len(self.inputs) > 1
+        is_product = bool(LAYERS[self.layer].constants)
         if draw.number > 0 or not is_product:  # only a product's first draw must be realistic
             return values.codes(rng, info.dtype, shape)
         # Codes from all over the range would saturate most of a real layer's outputs.
@@ -180,6 +183,12 @@ def _family_case(operation: Operation, pattern: str, scale: float | None) -> Cas
         case_type = QuantizeCase if layer == "quantize" else DequantizeCase
         layout = _subset(params, "axis", "block_size")
         return case_type(*base_fields, dtype_of(params["dtype"]), scale, **layout)
+    if layer in (ADD, MUL):
+        b_shape = operation.inputs["b"].shape
+        options = _subset(params, "output_stage", "clamp")
+        return ElementwiseCase(
+            *base_fields, b_shape=None if b_shape == x.shape else b_shape, **options
+        )
     (weights,) = (operation.inputs[name] for name in LAYERS[layer].constants)
     n = weights.shape[0]  # the count of output channels
     if layer.startswith("matmul_gguf"):

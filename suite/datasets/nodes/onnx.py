@@ -20,13 +20,16 @@ from suite.datasets.nodes.onnx_multiplications import has_no_product, is_counted
 from suite.datasets.nodes.onnx_options import attributes_of, input_of, why_not_understood
 from suite.datasets.nodes.onnx_shapes import Shapes, set_dimensions
 from suite.datasets.nodes.real_run import RealRun, real_run
+from suite.reference.elementwise.operands import ADD, MUL
 from suite.reference.integer.operands import FLOAT
-from suite.tensor.types import FLOAT32, INT32, READABLE_CODES, UINT8, Shape, code_range
+from suite.tensor.types import FLOAT32, FLOATS, INT32, READABLE_CODES, UINT8, Shape, code_range
 
 _MAX_FILE_BYTES = 2 << 30  # Protocol Buffers' own limit
-_FUSED = "it is part of the Conv, Gemm or MatMul beside it"
+_FUSED = "it is part of the Conv, Gemm, MatMul, Add or Mul beside it"
 _ONE = graphs.constant(np.ones((), FLOAT32))
 _QDQ_PRODUCTS = "Conv", "Gemm", "MatMul"
+_QDQ_PAIRS = {"Add": ADD, "Mul": MUL}
+_QDQ_OPERATORS = *_QDQ_PRODUCTS, *_QDQ_PAIRS
 _NO_SUCH_INPUT = -1  # the position of a zero point that the operator computes by itself
 _OPSET_OF_PRECISION = 23  # from it on, QuantizeLinear divides in its scale's type
 
@@ -71,8 +74,8 @@ class _OnnxReader:
             make = partial(self._operation, node, inference_error)
             entries.append(graphs.with_operation(entry, make))
         judged = (node for node, entry in zip(self._nodes, entries, strict=True) if entry.operation)
-        # A product's case includes the quantizers and dequantizers around it, which get no case.
-        fused = self._wiring.fused_into([node for node in judged if node.op_type in _QDQ_PRODUCTS])
+        # Such a node's case includes the quantizers and dequantizers around it, which get no case.
+        fused = self._wiring.fused_into([node for node in judged if node.op_type in _QDQ_OPERATORS])
         for position, node in enumerate(self._nodes):
             if id(node) in fused:
                 entries[position] = entries[position]._replace(operation=None, why_left_out=_FUSED)
@@ -101,6 +104,10 @@ class _OnnxReader:
         names = []  # of the tensors whose shapes are needed. `is_counted` is true of products
         if is_counted(node) and self._multiplications(node) is None:  # a product without a count
             names = [*node.input, *node.output[:1]]
+        elif node.op_type in _QDQ_PAIRS:  # its dequantizers have their own shapes checked
+            names = []
+        elif node.op_type in ("QLinearAdd", "QLinearMul"):
+            names = [input_of(node, 0), input_of(node, 3)]
         elif not is_counted(node) and node.op_type in _READERS:  # a quantizer or dequantizer
             names = node.input[:1]
         return any(name and not self._shapes.activation(name) for name in names)
@@ -174,6 +181,22 @@ class _OnnxReader:
             product = product._replace(output_stage=FLOAT, y=y, bounds=bounds)
         bias = self._qdq_bias(node, x, weights)
         return onnx_products.operation_of(node, product._replace(bias=bias))
+
+    def linear_pair(self, node: Any, layer: str) -> Operation:
+        a, b = self._codes(node, 0), self._codes(node, 3)
+        y = Codes(a.tensor, self._input(node, 6), self._optional(node, 7))  # it has the type of a
+        return operations.sum_or_product(layer, a, b, y, FLOAT, (-math.inf, math.inf))
+
+    def qdq_pair(self, node: Any) -> Operation:
+        """An Add or a Mul between two DequantizeLinear nodes and a QuantizeLinear."""
+        dequantizers = [self._wiring.dequantizers.get(name) for name in node.input[:2]]
+        if not (all(dequantizers) and (epilogue := self._wiring.epilogue(node))):
+            output = self._shapes.activation(node.output[0])
+            is_on_integers = output and output.dtype not in FLOATS  # as in a shape's arithmetic
+            raise NotCoveredError(graphs.NO_LAYER if is_on_integers else graphs.ON_FLOATS)
+        a, b = map(self._source_of, dequantizers)
+        y, bounds = self._target_of(epilogue[-1]), self._bounds(epilogue[0])
+        return operations.sum_or_product(_QDQ_PAIRS[node.op_type], a, b, y, FLOAT, bounds)
 
     def matmul_nbits(self, node: Any) -> Operation:
         if any(node.input[3:5]):  # zero points or group indices, which q4_0 lacks
@@ -282,6 +305,9 @@ _READERS: dict[str, Callable[[_OnnxReader, Any], Operation]] = {
     "DynamicQuantizeMatMul": partial(_OnnxReader.integer_product, zero_points=(_NO_SUCH_INPUT, 3)),
     "MatMulNBits": _OnnxReader.matmul_nbits,
     **dict.fromkeys(_QDQ_PRODUCTS, _OnnxReader.qdq_product),
+    "QLinearAdd": partial(_OnnxReader.linear_pair, layer=ADD),
+    "QLinearMul": partial(_OnnxReader.linear_pair, layer=MUL),
+    **dict.fromkeys(_QDQ_PAIRS, _OnnxReader.qdq_pair),
 }
 
 

@@ -32,6 +32,8 @@ _OPERATORS: dict[str, tuple[int, Mapping[str, Collection[object] | None]]] = {
     "QGemm": (9, _GEMM),
     "Gemm": (3, {**_GEMM, "beta": (1,)}),
     "MatMulNBits": (6, _BLOCKS | {"accuracy_level": range(5), "weight_prepacked": (0,)}),
+    **dict.fromkeys(("Add", "Mul"), (2, {})),
+    **dict.fromkeys(("QLinearAdd", "QLinearMul"), (8, {})),
     "Relu": (1, {}),
     "Clip": (3, dict.fromkeys(("min", "max"))),
 }

@@ -18,6 +18,7 @@ from suite.datasets.nodes.graphs import Codes, ModelTensor, NotCoveredError, Ope
 from suite.errors import InputError
 from suite.reference.affine.operands import codes_of, per_tensor_codes_of
 from suite.reference.dynamic.operands import dynamic_codes_of
+from suite.reference.elementwise import operands as elementwise
 from suite.reference.hybrid.operands import product_of, scales_and_bias
 from suite.reference.integer import operands as integer
 from suite.reference.integer.operands import Window
@@ -25,6 +26,8 @@ from suite.reference.matmul import operands as matmul
 from suite.tensor import types
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import FLOAT32, FLOATS, DType, Shape, code_range, require_type
+
+_OTHER_OUTPUT_TYPE = "its output has another type than its input"
 
 
 def quantize(x: ModelTensor, q: Codes) -> Operation:
@@ -108,6 +111,23 @@ def convolution(product: graphs.QuantizedProduct, window: Window) -> Operation:
     return Operation("quantized_conv2d", {"x": x, "weights": weights}, parameters.copy)
 
 
+def sum_or_product(
+    layer: str, a: Codes, b: Codes, y: Codes, output_stage: str, bounds: tuple[float, float]
+) -> Operation:
+    """`bounds` are those of a fused activation, as floats."""
+    arguments = a.parameters("a_") | b.parameters("b_") | y.parameters()
+    if output_stage != integer.DOUBLE_ROUNDING:  # a call leaves out what is at its default
+        arguments["output_stage"] = output_stage
+    with _left_out_if_refused():
+        dtype = elementwise.output_of(a.tensor, b.tensor).dtype
+        if y.tensor.dtype != dtype:
+            raise NotCoveredError(_OTHER_OUTPUT_TYPE)
+        checked = elementwise.parameters_of(layer, dtype, arguments)
+    if (clamp := _clamp(bounds, checked)) != checked.clamp:
+        arguments["clamp"] = clamp
+    return Operation(layer, {"a": a.tensor, "b": b.tensor}, arguments.copy)
+
+
 def same_padding(x: Shape, weights: Shape, window: Window, extra_at_start: bool = False) -> Window:
     """The window with SAME padding. An odd total puts its extra at the end, or at the start."""
     window = integer.window_of(**vars(window))  # checks its fields
@@ -141,7 +161,7 @@ def _product_parameters(product: graphs.QuantizedProduct, y_layout: TensorInfo) 
     if x.block_size or weights.block_size:
         raise NotCoveredError("it has a scale for each block")
     if y_codes and y_codes.tensor.dtype != y_layout.dtype:  # the layer writes x's type
-        raise NotCoveredError("its output has another type than its input")
+        raise NotCoveredError(_OTHER_OUTPUT_TYPE)
     if math.prod(weights.scale.shape) == 1:
         weights = replace(weights, axis=0)  # with one scale, the model's axis means nothing
     arguments = x.parameters("src_") | weights.parameters("weight_")
@@ -168,7 +188,9 @@ def _product_parameters(product: graphs.QuantizedProduct, y_layout: TensorInfo) 
     return arguments
 
 
-def _clamp(bounds: tuple[float, float], resolved: integer.Parameters) -> tuple[int, int]:
+def _clamp(
+    bounds: tuple[float, float], resolved: integer.Parameters | elementwise.Parameters
+) -> tuple[int, int]:
     """A fused activation's bounds as codes, rounded as the model's runtime rounds them."""
     with np.errstate(all="ignore"):
         steps = (np.array(bounds, FLOAT32) / resolved.scale).astype(np.float64)

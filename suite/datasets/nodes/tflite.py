@@ -18,6 +18,7 @@ from suite.datasets.nodes import graphs, operations, tflite_multiplications
 from suite.datasets.nodes.dimensions import DeclaredShape, Dimensions
 from suite.datasets.nodes.graphs import Codes, ModelNode, ModelTensor, NotCoveredError, Operation
 from suite.datasets.nodes.real_run import real_run
+from suite.reference.elementwise.operands import ADD, MUL
 from suite.reference.integer.operands import DOUBLE_ROUNDING, Window
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import stored_as, unpacked
@@ -39,6 +40,8 @@ _UNDERSTOOD = {
     "BatchMatMulOptions": {"adjX", "adjY", _ASYMMETRIC},
     "Conv2DOptions": {*_WINDOW, _ACTIVATION, "quantizedBiasType"},
     "DepthwiseConv2DOptions": {*_WINDOW, _ACTIVATION, "depthMultiplier"},
+    "AddOptions": {_ACTIVATION, "potScaleInt16"},  # the last only selects a kernel
+    "MulOptions": {_ACTIVATION},
 }
 _REASONS = {
     "externalBuffer": "its weights lie in an external_buffer, which is not read",
@@ -217,11 +220,16 @@ class _TfliteReader:
             window = operations.same_padding(x.tensor.shape, weights.tensor.shape, window)
         return operations.convolution(self._fused(operator, options, x, weights), window)
 
+    def sum_or_product(self, operator: Any, options: Any) -> Operation:
+        a, b, y = map(
+            self._quantized, (operator.Inputs(0), operator.Inputs(1), operator.Outputs(0))
+        )
+        layer = ADD if isinstance(options, schema.AddOptionsT) else MUL
+        return operations.sum_or_product(layer, a, b, y, DOUBLE_ROUNDING, _bounds_of(options))
+
     def _fused(self, operator: Any, options: Any, x: Codes, w: Codes) -> graphs.QuantizedProduct:
         """The product of `x` and the weights `w`, with the operator's bias and output stage."""
-        if not (bounds := _CLAMP_BOUNDS.get(getattr(options, "fusedActivationFunction", _NONE))):
-            raise NotCoveredError("its fused activation is no clamp")
-        y = self._quantized(operator.Outputs(0))
+        bounds, y = _bounds_of(options), self._quantized(operator.Outputs(0))
         return graphs.QuantizedProduct(x, w, self._bias(operator), DOUBLE_ROUNDING, y, bounds)
 
     def _bias(self, operator: Any) -> ModelTensor | None:
@@ -278,7 +286,15 @@ _READERS: dict[str, tuple[Callable[[_TfliteReader, Any, Any], Operation], int, s
     "BATCH_MATMUL": (_TfliteReader.batch_matmul, 2, "BatchMatMulOptions"),
     "CONV_2D": (_TfliteReader.convolution, 3, "Conv2DOptions"),
     "DEPTHWISE_CONV_2D": (_TfliteReader.convolution, 3, "DepthwiseConv2DOptions"),
+    "ADD": (_TfliteReader.sum_or_product, 2, "AddOptions"),
+    "MUL": (_TfliteReader.sum_or_product, 2, "MulOptions"),
 }
+
+
+def _bounds_of(options: Any) -> tuple[float, float]:
+    if not (bounds := _CLAMP_BOUNDS.get(getattr(options, "fusedActivationFunction", _NONE))):
+        raise NotCoveredError("its fused activation is no clamp")
+    return bounds
 
 
 def _items(table: Any, field: str) -> list[Any]:  # a FlatBuffers vector as a list

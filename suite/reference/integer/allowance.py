@@ -28,8 +28,8 @@ for name, stage in list(LEGAL_STAGES.items()):
     other = np.float32 if stage.precision is np.float64 else np.float64
     LEGAL_STAGES[f"{name}, from a {other.__name__} multiplier"] = replace(stage, precision=other)
 
-_FLOAT_RULES = {"float32": tolerance.IN_FLOAT32, "float16": tolerance.IN_FLOAT16}
-ARITHMETICS = tuple(_FLOAT_RULES)
+FLOAT_RULES = {"float32": tolerance.IN_FLOAT32, "float16": tolerance.IN_FLOAT16}
+ARITHMETICS = tuple(FLOAT_RULES)
 _FURTHER_ROUNDINGS = 16  # besides the sum's: of the scales, the operands, the bias and the quotient
 _CODE_COUNT = 256  # in an 8-bit type
 
@@ -86,7 +86,7 @@ def _float_bands(
     # No float may overflow: the dequantized sum, a dequantized code, or the rescaled sum.
     floats = magnitude * sum_scale, _CODE_COUNT * scales.max(axis=0), magnitude * multiplier
     yield tolerance.anything(tolerance.OVERFLOW, np.max(floats, axis=0) > limits.max)
-    yield Band(_FLOAT_RULES[arithmetic], low, high)
+    yield Band(FLOAT_RULES[arithmetic], low, high)
 
 
 def _magnitudes(operands: Operands, index: Array) -> tuple[Array, Array | int]:

@@ -146,8 +146,8 @@ def product_parameters(
         x, weights, y = (replace(t, scale=1, axis=None, block_size=None) for t in (x, weights, y))
     if weights.axis not in (None, 0, -len(weights.shape)):
         raise InputError(f"axis is {weights.axis!r}: the weights' scales must lie along axis 0")
-    src_scale, src_zero_point = _per_tensor(x, "src_")
-    scale, zero_point = _per_tensor(y, "")
+    src_scale, src_zero_point = per_tensor(x, "src_")
+    scale, zero_point = per_tensor(y, "")
     per_channel = TensorInfo((channels,), weights.dtype, weights.scale, weights.zero_point, axis=0)
     weight_parameters = quantization_of(per_channel, "weight_")
     if np.unique(weight_parameters.zero_points).size > 1:
@@ -160,7 +160,7 @@ def product_parameters(
         scale=scale,
         zero_point=zero_point,
         bias=_bias_of(bias, channels),
-        clamp=_clamp_of(clamp, y.dtype),
+        clamp=clamp_of(clamp, y.dtype),
         output_stage=output_stage,
         dtype=y.dtype,
     )
@@ -197,7 +197,7 @@ def _require_terms(weights: Shape) -> None:
         )
 
 
-def _per_tensor(info: TensorInfo, prefix: str) -> tuple[np.float32, int]:
+def per_tensor(info: TensorInfo, prefix: str) -> tuple[np.float32, int]:
     given = quantization_of(info, prefix)
     if given.axis is not None:
         raise InputError(f"{prefix}scale has {given.scales.size} values: it must have one")
@@ -216,7 +216,7 @@ def _bias_of(bias: ArrayLike | None, channels: int) -> Array:
     return values.copy()
 
 
-def _clamp_of(clamp: Any, dtype: DType) -> tuple[int, int]:
+def clamp_of(clamp: Any, dtype: DType) -> tuple[int, int]:
     if clamp is None:
         return code_range(dtype)
     low, high = _whole_numbers("clamp", clamp, 2, *code_range(dtype))

@@ -94,6 +94,12 @@ def _first_scale_for_all(params: Parameters) -> dict[str, Any]:
     return {"weight_scales": np.full_like(params.weight_scales, params.weight_scales[0])}
 
 
+FAULTS_OF_A_STAGE = [
+    ("no left shift for a multiplier of 1 or more", _no_left_shift),
+    ("the left shift overflows int32", _shift_in_int32),
+    ("a right shift of 32 or more wraps around", _shift_modulo_32),
+    (INT32_OVERFLOW, _converting_as_x86),
+]
 RESCALE: list[Variant] = [
     *((name, _rounding_by(legal.round, legal.precision)) for name, legal in LEGAL_STAGES.items()),
     # Both multiply the sum in float32. They differ in how the multiplier was computed from scales.
@@ -101,10 +107,7 @@ RESCALE: list[Variant] = [
     ("ties away from zero", _rounding_by(_away_in_float32, precision=np.float64)),
     (TRUNCATION, _rounding_by(lambda sums, factor: np.trunc(sums * factor.real))),
     ("rounding down", _rounding_by(lambda sums, m: (sums * m.multiplier) >> (31 - m.shift))),
-    ("no left shift for a multiplier of 1 or more", _stage_with_fault(_no_left_shift)),
-    ("the left shift overflows int32", _stage_with_fault(_shift_in_int32)),
-    ("a right shift of 32 or more wraps around", _stage_with_fault(_shift_modulo_32)),
-    (INT32_OVERFLOW, _stage_with_fault(_converting_as_x86)),
+    *((name, _stage_with_fault(mistake)) for name, mistake in FAULTS_OF_A_STAGE),
     # Unclamped codes wrap when narrowed to 8 bits. The first of these two still saturates int32.
     ("wrap-around", _layer_with(changes=lambda _: {"clamp": code_range(INT32)})),
     ("wrap-around", _layer_with(changes=lambda _: {"clamp": (-(2**62), 2**62)})),

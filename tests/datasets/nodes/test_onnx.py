@@ -109,7 +109,9 @@ def test_a_convolution_in_qdq_form_is_one_case(tmp_path, is_trained):
         case.id
         == "quantized_conv2d-uint8-int8-2x9x8x6-n4-k3x3-stride1x2-axis0-bias-clamp79to129-float-node-m.3"
     )
-    assert set(left_out(selection).values()) == {"it is part of the Conv, Gemm or MatMul beside it"}
+    assert set(left_out(selection).values()) == {
+        "it is part of the Conv, Gemm, MatMul, Add or Mul beside it"
+    }
     assert_like_the_runtime(path, case)
 
 
@@ -201,7 +203,7 @@ def test_shapes_pass_through_the_runtimes_own_operators(tmp_path):
         ),
         node("DequantizeLinear", "pooled ys yz", "y"),
     ]
-    (case,) = node_cases(selection_of(onnx_model(tmp_path / "m.onnx", nodes, IMAGE, SCALES)))
+    _, case = node_cases(selection_of(onnx_model(tmp_path / "m.onnx", nodes, IMAGE, SCALES)))
     assert case.id == "dequantize-uint8-float32-2x12x1x1-node-m.3"
 
 

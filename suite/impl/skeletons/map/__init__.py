@@ -84,9 +84,8 @@ def plan_map(
     channels: Channels,
     count: int,
     constants: Pair = (0, 0),
-    other: Memory | None = None,
 ) -> list[Launch]:
-    """Maps `count` elements, at least one. `other` is a second source, of the type of `src`."""
+    """Maps `count` elements, at least one."""
     settings, width = target.parameters(MapParameters), kernel.width(target)
     layout = _layout(target, channels, count, width)
     is_store_heavy = bit_width(kernel.dst) > bit_width(kernel.src) or kernel.dst == FLOAT32
@@ -99,14 +98,14 @@ def plan_map(
         (table_offset,) = values(np.uint64, channels.first_entry_at)
     divisors = channels.step_size, channels.line_steps, channels.run_steps
     arguments = (  # in the order of the kernel in map.h. Each 0 fills a spare lane of a vector
-        *placed(src, other, dst),
+        *placed(src, dst),
         table,
         table_offset,
         *values(np.uint64, count, *divisors, channels.line_channels, channels.zeros_at),
-        Value(np.array([*map(_inverse, divisors), 0], np.uint32)),
+        Value(np.array([*map(inverse_of, divisors), 0], np.uint32)),
         Value(np.array([*constants, 0, channels.common_zero], np.float32)),
     )
-    macros = {"REDUCE": 0, "LAYOUT": layout, "VECTORS": vectors, "SOURCES": 2 if other else 1}
+    macros = {"REDUCE": 0, "LAYOUT": layout, "VECTORS": vectors}
     # Either of these two makes the launch `compute_bound`, the last field of Dispatch.
     has_short_runs = channels.step_size == 1 and channels.run_steps <= SHORT_RUN
     is_slow_to_encode = kernel.dst in FLOAT_CODES or bit_width(kernel.dst) == 2
@@ -145,7 +144,7 @@ def _layout(target: Target, channels: Channels, count: int, width: int) -> str:
     return "TWO_RUNS" if min(run_lengths) >= width else "SCATTERED"  # two runs a vector, or more
 
 
-def _inverse(divisor: int) -> int:
+def inverse_of(divisor: int) -> int:
     """For any i below 2**31, i // divisor == (i * inverse) >> (31 + ceil_log2)."""
     ceil_log2 = (divisor - 1).bit_length()
     inverse = ceil_div(1 << (31 + ceil_log2), divisor)

@@ -16,6 +16,8 @@
 //                 GPU, no vector crosses the end of a step, and the table is aligned
 //     SCATTERED   nothing
 
+#include "quotient.h"
+
 typedef struct {
   const global float *table;
   index_t count, step_size, line_steps, run_steps, line_channels, zeros_at;
@@ -34,14 +36,6 @@ typedef struct { index_t channel, in_step, steps_left_in_run, steps_left_in_line
 #endif
 
 #define HAS_WIDE_STEPS (LAYOUT == LANES || LAYOUT == SCATTERED)  // else `step_size` is 1
-
-// at / divisor. The host gives inverse = ceil(2^(31 + ceil_log2) / divisor). A 32-bit `at` is below
-// 2^31, so it can be doubled, which turns mul_hi's shift by 32 into a shift by 31.
-INLINE index_t divided(index_t at, index_t divisor, uint inverse) {
-  if (sizeof(index_t) > sizeof(uint)) return at / divisor;
-  uint scaled = mul_hi(2u * (uint)at, inverse), ceil_log2 = 32u - clz((uint)divisor - 1u);
-  return scaled >> ceil_log2;
-}
 
 INLINE Place place_of(Grid grid, index_t at) {
   index_t step = HAS_WIDE_STEPS ? divided(at, grid.step_size, grid.inverses.s0) : at;

@@ -2,23 +2,14 @@
 //
 // The including file defines:
 //   Channel, channel_of  what `apply` needs, worked out from two parameters and the constants
-//   apply                from a vector of floats for each source, to a vector as it is stored
+//   apply                from a vector of floats to a vector as it is stored
 //   ENTRY_FLOATS for channels.h, and optionally MORE_ARGUMENTS and FIRST_ITEM_EPILOGUE for hooks.h
 // The build defines:
 //   KERNEL   the entry point's name
 //   VECTORS  vectors for each work-item
-//   SOURCES  2 if there is a second source, `other`, of the same type and shape as `src`
 
 #include "channels.h"
 #include "hooks.h"
-
-#if SOURCES == 2  // these macros keep their code, or a further argument, only with a second source
-#define IF_OTHER(code) code
-#define AND_OTHER(argument) , argument
-#else
-#define IF_OTHER(code)
-#define AND_OTHER(argument)
-#endif
 
 INLINE Channel channel_from(Grid grid, Parameters parameters) {
   return channel_of(parameters.first, parameters.second, grid.constants);
@@ -30,15 +21,13 @@ INLINE Channel channel_from(Grid grid, Parameters parameters) {
 #include "map_gpu.h"
 #endif
 
-kernel void KERNEL(const global src_t *src, ulong src_offset
-                   AND_OTHER(const global src_t *other) AND_OTHER(ulong other_offset),
-                   global dst_t *dst, ulong dst_offset,
+kernel void KERNEL(const global src_t *src, ulong src_offset, global dst_t *dst, ulong dst_offset,
                    const global float *table, ulong table_offset,
                    ulong count, ulong step_size, ulong line_steps, ulong run_steps,
                    ulong line_channels, ulong zeros_at, uint4 inverses,
                    float4 constants MORE_ARGUMENTS) {
   Grid grid = {table + table_offset, count, step_size, line_steps, run_steps, line_channels,
                zeros_at, inverses, constants};  // how an element finds its parameters: channels.h
-  map(src + src_offset AND_OTHER(other + other_offset), dst + dst_offset, grid, get_global_id(0));
+  map(src + src_offset, dst + dst_offset, grid, get_global_id(0));
   if (get_global_id(0) == 0) { FIRST_ITEM_EPILOGUE }
 }

@@ -5,7 +5,7 @@
 // scales (channels.h). A stretch is the elements that one lookup in the table serves. With the
 // layout LANES it is a step, whose elements have consecutive entries. Otherwise a step is one
 // element, and a stretch is a run, with one entry. A `Place` is an element's position, and a
-// `Channel` its parameters as `apply` takes them. AND_OTHER and IF_OTHER are for a second source.
+// `Channel` its parameters as `apply` takes them.
 
 #include "stream.h"
 
@@ -33,8 +33,7 @@ INLINE Parameters parameters_at(Grid grid, Place place, uint lane) {
   return LAYOUT == LANES ? one_for_each_lane(grid, entry - lane) : in_all_lanes(grid, entry);
 }
 
-COMPILED_ONCE void map(const global src_t *src AND_OTHER(const global src_t *other),
-                       global dst_t *dst, Grid grid, size_t item) {
+COMPILED_ONCE void map(const global src_t *src, global dst_t *dst, Grid grid, size_t item) {
   size_t at = item * (VECTORS * WIDTH), end = MIN_OF(at + VECTORS * WIDTH, grid.count);
   Place place = place_of(grid, at);
   bool skip_cache = can_stream(dst);
@@ -46,8 +45,7 @@ COMPILED_ONCE void map(const global src_t *src AND_OTHER(const global src_t *oth
       Channel channel = channel_from(grid, parameters_at(grid, place, /*lane=*/0));
       for (size_t stop = at + body; at < stop; at += WIDTH, entry += WIDTH) {
         if (LAYOUT == LANES) channel = channel_from(grid, one_for_each_lane(grid, entry));
-        dstv result = apply(load_streaming(src + SRC_AT(at))
-                            AND_OTHER(load_streaming(other + SRC_AT(at))), channel);
+        dstv result = apply(load_streaming(src + SRC_AT(at)), channel);
         store_streaming(result, dst + DST_AT(at), skip_cache);
       }
       place = advanced(grid, place, body);
@@ -66,8 +64,7 @@ COMPILED_ONCE void map(const global src_t *src AND_OTHER(const global src_t *oth
     }
     const global src_t *from = src + SRC_AT(at);
     floatv x = lanes == WIDTH ? load_streaming(from) : widen(load_part(from, lanes));
-    IF_OTHER(floatv y = widen(load_part(other + SRC_AT(at), lanes));)
-    dstv result = apply(x AND_OTHER(y), channel_from(grid, parameters));
+    dstv result = apply(x, channel_from(grid, parameters));
     if (lanes == WIDTH) store_streaming(result, dst + DST_AT(at), skip_cache);
     else store_part(result, dst + DST_AT(at), lanes);
     at += lanes;

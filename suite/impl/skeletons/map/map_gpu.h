@@ -2,7 +2,6 @@
 // VECTORS loads in flight before it computes. A step is `step_size` elements with a table entry
 // each, and a run is consecutive steps that repeat those entries (channels.h). A vector has one
 // entry (LAYOUT is WHOLE or RUNS), two (TWO_RUNS), consecutive ones (LANES) or any (SCATTERED).
-// AND_OTHER and IF_OTHER keep their code only if the layer has a second source, `other`.
 
 INLINE Parameters parameters_at(Grid grid, index_t at) {  // of the vector that starts at `at`
   if (LAYOUT == WHOLE) return in_all_lanes(grid, grid.table);
@@ -22,8 +21,7 @@ INLINE Parameters parameters_at(Grid grid, index_t at) {  // of the vector that 
   return parameters;
 }
 
-INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
-                global dst_t *dst, Grid grid, size_t item) {
+INLINE void map(const global src_t *src, global dst_t *dst, Grid grid, size_t item) {
   // This work-item's vectors start at element `first`, lie `stride` apart, and span `reach`.
   index_t stride = (index_t)get_local_size(0) * WIDTH;
   index_t first = (index_t)get_group_id(0) * VECTORS * stride + (index_t)get_local_id(0) * WIDTH;
@@ -37,15 +35,11 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
   index_t reach = (VECTORS - 1) * stride + WIDTH;
 
   // The fast path loads whole, aligned vectors.
-  if (first + reach <= grid.count && IS_ALIGNED(src, srcv) && IS_ALIGNED(dst, dstv)
-      IF_OTHER(&& IS_ALIGNED(other, srcv))) {
+  if (first + reach <= grid.count && IS_ALIGNED(src, srcv) && IS_ALIGNED(dst, dstv)) {
     src += SRC_AT(first);
     dst += DST_AT(first);
-    srcv loaded[VECTORS] AND_OTHER(others[VECTORS]);
-    UNROLLED (uint n = 0; n < VECTORS; n++) {
-      loaded[n] = load_aligned(src + n * SRC_AT(stride));
-      IF_OTHER(others[n] = load_aligned(other + SRC_AT(first) + n * SRC_AT(stride));)
-    }
+    srcv loaded[VECTORS];
+    UNROLLED (uint n = 0; n < VECTORS; n++) loaded[n] = load_aligned(src + n * SRC_AT(stride));
 
     Place place = place_of(grid, first);
     index_t steps_spanned = LAYOUT == LANES ? VECTORS : reach;  // otherwise a step is an element
@@ -56,16 +50,14 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
                                                ? in_all_lanes(grid, entry_of(grid, place))
                                                : parameters_at(grid, first));
       UNROLLED (uint n = 0; n < VECTORS; n++)
-        store_aligned(apply(widen(loaded[n]) AND_OTHER(widen(others[n])), channel),
-                      dst + n * DST_AT(stride));
+        store_aligned(apply(widen(loaded[n]), channel), dst + n * DST_AT(stride));
       return;
     }
     // The compiler cannot move a load above a store that might alias it, so all lookups come first.
     Parameters own[VECTORS];
     UNROLLED (uint n = 0; n < VECTORS; n++) own[n] = parameters_at(grid, first + n * stride);
     UNROLLED (uint n = 0; n < VECTORS; n++)
-      store_aligned(apply(widen(loaded[n]) AND_OTHER(widen(others[n])), channel_from(grid, own[n])),
-                    dst + n * DST_AT(stride));
+      store_aligned(apply(widen(loaded[n]), channel_from(grid, own[n])), dst + n * DST_AT(stride));
     return;
   }
 
@@ -73,8 +65,6 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
   NOT_UNROLLED (index_t at = first; at < grid.count && at - first < reach; at += stride) {
     uint lanes = MIN_OF(grid.count - at, WIDTH);
     Channel channel = channel_from(grid, parameters_at(grid, at));
-    store_part(apply(widen(load_part(src + SRC_AT(at), lanes))
-                     AND_OTHER(widen(load_part(other + SRC_AT(at), lanes))), channel),
-               dst + DST_AT(at), lanes);
+    store_part(apply(widen(load_part(src + SRC_AT(at), lanes)), channel), dst + DST_AT(at), lanes);
   }
 }

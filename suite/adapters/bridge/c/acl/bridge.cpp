@@ -31,6 +31,11 @@ std::vector<char> with_channels_last(const char *weights, size_t channels, size_
   return moved;
 }
 
+Tensor &input_or_output(const clquant_tensor &tensor) {
+  if (tensor.role == CLQUANT_OUTPUT) return layer->output;
+  return strcmp(tensor.name, "b") ? layer->input : layer->second_input;
+}
+
 void write_weights(const clquant_tensor &tensor, const char *weights) {
   size_t channels = tensor.shape[0];
   if (!layer->is_depthwise) layer->weights.write(weights, tensor.size);
@@ -63,7 +68,7 @@ clquant_status clquant_prepare(const clquant_case *problem) {
     layer = std::make_unique<Layer>();
     configuring(problem->layer)(*problem, *layer);
     host->declare("form", layer->form);
-    for (Tensor *tensor : {&layer->input, &layer->weights, &layer->bias}) tensor->allocate();
+    for (Tensor *tensor : {&layer->input, &layer->second_input, &layer->weights, &layer->bias}) tensor->allocate();
     layer->output.allocate_with_guard();
     if (const clquant_parameter *bias = clquant_parameter_named(problem, "bias")) {
       std::vector<int32_t> values(bias->numbers, bias->numbers + bias->count);
@@ -75,7 +80,7 @@ clquant_status clquant_prepare(const clquant_case *problem) {
 clquant_status clquant_write(const clquant_tensor *tensor, const void *data, size_t size) {
   return attempt([&] {
     if (tensor->role == CLQUANT_CONSTANT) write_weights(*tensor, static_cast<const char *>(data));
-    else (tensor->role == CLQUANT_INPUT ? layer->input : layer->output).write(data, size);
+    else input_or_output(*tensor).write(data, size);
   });
 }
 
@@ -89,7 +94,7 @@ clquant_status clquant_run(void) {
 clquant_status clquant_read(const clquant_tensor *tensor, void *data) {
   return attempt([&] {
     if (tensor->role == CLQUANT_CONSTANT) throw Refusal("ACL is free to drop weights that it has reshaped");
-    (tensor->role == CLQUANT_INPUT ? layer->input : layer->output).read(data, tensor->size);
+    input_or_output(*tensor).read(data, tensor->size);
     size_t changed = tensor->role == CLQUANT_OUTPUT ? layer->output.changed_guard_bytes() : 0;
     if (changed) throw Refusal(std::to_string(changed) + " bytes after it have changed", CLQUANT_STRAY_WRITE);
   });

@@ -7,8 +7,10 @@
 #include "arm_compute/runtime/CL/functions/CLConvolutionLayer.h"
 #include "arm_compute/runtime/CL/functions/CLDepthwiseConvolutionLayer.h"
 #include "arm_compute/runtime/CL/functions/CLDequantizationLayer.h"
+#include "arm_compute/runtime/CL/functions/CLElementwiseOperations.h"
 #include "arm_compute/runtime/CL/functions/CLFullyConnectedLayer.h"
 #include "arm_compute/runtime/CL/functions/CLGEMMLowpOutputStage.h"
+#include "arm_compute/runtime/CL/functions/CLPixelWiseMultiplication.h"
 #include "arm_compute/runtime/CL/functions/CLQuantizationLayer.h"
 
 namespace {
@@ -217,12 +219,41 @@ void output_stage(const clquant_case &problem, Layer &layer) {
   require(acl::CLGEMMLowpOutputStage::validate(layer.input.info(), info_of(bias), layer.output.info(), stage));
   create<acl::CLGEMMLowpOutputStage>(layer, "CLGEMMLowpOutputStage").configure(&layer.input, bias, &layer.output, stage);
 }
+
+// ---- Add and multiply. ACL computes both in floats ----
+
+void describe_pair(const clquant_case &problem, Layer &layer) {
+  require_known(problem, {"a_scale", "a_zero_point", "b_scale", "b_zero_point", "scale", "zero_point", "output_stage"});
+  const clquant_tensor &a = source_of(problem), &b = *clquant_tensor_named(&problem, "b"), &y = result_of(problem);
+  if (y.rank > TensorShape::num_max_dimensions) throw Refusal("ACL broadcasts at most six axes");
+  describe_codes(layer.input, problem, a, "a_", shape_of(a));
+  describe_codes(layer.second_input, problem, b, "b_", shape_of(b));
+  describe_codes(layer.output, problem, y, "", shape_of(y));
+}
+
+void add(const clquant_case &problem, Layer &layer) {
+  describe_pair(problem, layer);
+  const acl::ConvertPolicy policy = acl::ConvertPolicy::SATURATE;
+  require(acl::CLArithmeticAddition::validate(layer.input.info(), layer.second_input.info(), layer.output.info(), policy));
+  create<acl::CLArithmeticAddition>(layer, "CLArithmeticAddition")
+      .configure(&layer.input, &layer.second_input, &layer.output, policy);
+}
+
+void multiply(const clquant_case &problem, Layer &layer) {
+  describe_pair(problem, layer);
+  const acl::ConvertPolicy policy = acl::ConvertPolicy::SATURATE;
+  const acl::RoundingPolicy rounding = acl::RoundingPolicy::TO_NEAREST_EVEN;
+  require(acl::CLPixelWiseMultiplication::validate(layer.input.info(), layer.second_input.info(), layer.output.info(),
+                                                   /*scale=*/1, policy, rounding));
+  create<acl::CLPixelWiseMultiplication>(layer, "CLPixelWiseMultiplication")
+      .configure(&layer.input, &layer.second_input, &layer.output, /*scale=*/1, policy, rounding);
+}
 }  // namespace
 
 Configure configuring(const char *layer) {
   static const std::map<std::string, Configure> layers = {
       {"quantize", quantize}, {"requantize", quantize}, {"dequantize", dequantize},
       {"quantized_fully_connected", fully_connected}, {"quantized_conv2d", convolution},
-      {"rescale", output_stage}};
+      {"rescale", output_stage}, {"quantized_add", add}, {"quantized_mul", multiply}};
   return layers.count(layer) ? layers.at(layer) : nullptr;
 }

@@ -6,7 +6,7 @@
 #include "tensor.hpp"
 
 struct Layer {
-  Tensor input, weights, bias, output;
+  Tensor input, second_input, weights, bias, output;
   std::unique_ptr<acl::IFunction> function;
   const char *form = "";
   bool is_depthwise = false;  // its weights have their channels last
