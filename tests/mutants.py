@@ -21,7 +21,7 @@ from suite.reference import LAYERS
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.layer import Call, NotApplicableError, Rules
 
-MATMUL, EXPERTS, MATRIX, IMAGE, RESCALE, HYBRID = PRODUCTS = (
+MATMUL, EXPERTS, MATRIX, IMAGE, RESCALE, HYBRID = (
     "matmul_gguf", "matmul_gguf_experts", "quantized_fully_connected", "quantized_conv2d", "rescale", "hybrid_fully_connected",
 )  # fmt: skip
 
@@ -263,6 +263,29 @@ RESCALE_PATHS = {
     "one row": lambda c: math.prod(c.shape[:-1]) == 1,
     "wide": lambda c: c.shape[-1] > 4096,
 }
+BROADCASTS = {
+    "equal shapes, aligned": lambda c: c.b_shape is None and c.shape[-1] % 16 == 0,
+    "equal shapes, ragged": lambda c: c.b_shape is None and c.shape[-1] % 2 == 1,
+    "a scalar first": lambda c: c.inputs["a"].size == 1 < c.size,
+    "a scalar second": lambda c: c.inputs["b"].size == 1 < c.size,
+    **{f"{name} repeated by rows": lambda c, name=name: c.inputs[name].shape[-1:] == c.outputs["y"].shape[-1:] and 1 < c.inputs[name].size < c.size for name in "ab"},
+    **{f"{name} repeated within rows": lambda c, name=name: c.inputs[name].shape[-1:] == (1,) and 1 < c.inputs[name].size < c.size for name in "ab"},
+    "both repeated": lambda c: all(info.size < c.size for info in c.inputs.values()),
+}  # fmt: skip
+OF_A_PAIR = {
+    "the lower clamp": one_end_of_the_clamp(0),
+    "the upper clamp": one_end_of_the_clamp(1),
+    **{f"the {name}": with_parameters(**{name: lambda call: 0}) for name in ("a_zero_point", "b_zero_point", "zero_point")},
+    **{f"running on {name}": only_if(lambda c, name=name: c.dtype == name, GARBAGE) for name in ("int8", "uint8", "int16")},
+    **{f"the {stage} stage": OF_THE_STAGE[f"the {stage} stage"] for stage in ("single_rounding", "float")},
+    "running with zero points of 0": only_if(lambda c: c.dtype.itemsize == 1 and not c.a_zero_point, GARBAGE),
+    "saturation": variant("wrap-around"),
+    "the tie rule": variant("ties down"),
+    "the order of the operands": variant("the parameters of a and b"),
+    "nine bits for a code less its zero point": variant("a code less its zero point"),
+    "precision": variant("undeclared precision"),
+    "the last column": with_output(last_zeroed),
+}  # fmt: skip
 # By layer: sets of paths, each with the losses that it meets.
 TABLE = {
     MATMUL: [(both(FORMAT_PATHS, both(GGUF_ROWS, SIZES)), OF_GGUF), (both(ROWS, {n: SKEWS[n] for n in ("wide", "narrow", "deep")}), {n: OF_FLOATS[n] for n in ("the last block", "the last column")}), (both(FORMATS_ALONE, {n: GGUF_ROWS[n] for n in ("one row", "9 to 63 rows")}), OF_A_STACK)],
@@ -271,6 +294,8 @@ TABLE = {
     IMAGE: [(WINDOWS, {**OF_THE_STAGE, **OF_NUMBERS, **OF_OPERANDS, **OF_A_WINDOW})],
     RESCALE: [(RESCALE_PATHS, {**OF_THE_STAGE, **OF_NUMBERS})],
     HYBRID: [(REGULAR, OF_A_HYBRID), (both(GGUF_ROWS, SKEWS), {n: loss for n, loss in OF_A_HYBRID.items() if n != "the range of x"})],
+    "quantized_add": [(BROADCASTS, OF_A_PAIR)],
+    "quantized_mul": [(BROADCASTS, {**OF_A_PAIR, "the left shift": variant("no left shift")})],
 }  # fmt: skip
 
 
@@ -309,7 +334,7 @@ def is_killed(mutant, case):
 
 def survivors(layer, cases):
     """Each mutant of the layer that can differ, and whether it survives these cases."""
-    cases = sorted((c for c in cases if c.layer == layer and not c.is_empty and c.shape[-1]), key=lambda c: c.size)  # fmt: skip
+    cases = sorted((c for c in cases if c.layer == layer and not c.is_empty and c.shape[-1:] > (0,)), key=lambda c: c.size)  # fmt: skip
     for paths, losses in TABLE[layer]:
         for path, is_on_path in paths.items():
             own = list(filter(is_on_path, cases))
@@ -321,7 +346,7 @@ def survivors(layer, cases):
 if __name__ == "__main__":
     ids = Path(sys.argv[1]).read_text().split() if sys.argv[1:] else []
     listed = [case_of(name) for name in ids if "-refuses-" not in name]
-    for layer in PRODUCTS:
+    for layer in TABLE:
         found = dict(survivors(layer, listed or Selection(layers=(layer,)).validation_cases()))
         counts = Counter(found.values())
         print(f"{layer}: {counts[False]:,} of {len(found):,} killed", flush=True)

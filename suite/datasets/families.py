@@ -6,7 +6,17 @@ them: few rows, one case each, in which all pairs or all triples of choices occu
 
 import functools
 
-from suite.datasets import affine, dynamic, gguf, hybrid, integer, matmul, ranged, symm8
+from suite.datasets import (
+    affine,
+    dynamic,
+    elementwise,
+    gguf,
+    hybrid,
+    integer,
+    matmul,
+    ranged,
+    symm8,
+)
 from suite.datasets.case import Case
 from suite.datasets.covering import Row, cases_at, cases_of, cover
 from suite.datasets.family import FULL, QUICK, Family
@@ -15,7 +25,7 @@ from suite.errors import InputError
 # By layer. Cases run in this order.
 FAMILIES: dict[str, Family] = {
     layer: module.FAMILY
-    for module in (affine, dynamic, gguf, hybrid, integer, matmul, ranged, symm8)
+    for module in (affine, dynamic, elementwise, gguf, hybrid, integer, matmul, ranged, symm8)
     for layer in module.FAMILY.case_types
 }
 

@@ -3,6 +3,7 @@
 from suite.impl.affine import Dequantize, Quantize, dequantize, quantize, requantize
 from suite.impl.context import Context
 from suite.impl.dynamic import DynamicQuantize, dynamic_quantize
+from suite.impl.elementwise import QuantizedAdd, QuantizedMul, quantized_add, quantized_mul
 from suite.impl.gguf import DequantizeGguf, QuantizeGguf, dequantize_gguf, quantize_gguf
 from suite.impl.hybrid import HybridFullyConnected, hybrid_fully_connected
 from suite.impl.integer import (
@@ -39,8 +40,10 @@ __all__ = [
     "Quantize",
     "QuantizeGguf",
     "QuantizeSymm8",
+    "QuantizedAdd",
     "QuantizedConv2d",
     "QuantizedFullyConnected",
+    "QuantizedMul",
     "RangeDequantize",
     "RangeQuantize",
     "Rescale",
@@ -56,8 +59,10 @@ __all__ = [
     "quantize",
     "quantize_gguf",
     "quantize_symm8",
+    "quantized_add",
     "quantized_conv2d",
     "quantized_fully_connected",
+    "quantized_mul",
     "range_dequantize",
     "range_quantize",
     "requantize",

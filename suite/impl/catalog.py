@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from suite.digests import digest_of, file_digest, folder_digest
-from suite.impl import affine, dynamic, gguf, hybrid, integer, matmul, ranged, symm8
+from suite.impl import affine, dynamic, elementwise, gguf, hybrid, integer, matmul, ranged, symm8
 from suite.impl.integer.plans import DepthwiseParameters
 from suite.impl.runtime.design import Design
 from suite.impl.skeletons.map import MapParameters
@@ -58,6 +58,10 @@ TUNED_LAYERS = {
     "dequantize_gguf": TunedLayer(gguf.dequantize_design, ("gguf", _MAP_DIR, _ROWS_DIR)),
     **PRODUCTS,
     "rescale": TunedLayer(integer.rescale_from_arguments, ("integer", _MAP_DIR)),
+    **{
+        name: TunedLayer(functools.partial(elementwise.design, name), ("elementwise", _MAP_DIR))
+        for name in ("quantized_add", "quantized_mul")
+    },
     "min_max": TunedLayer(ranged.min_max_design, ("ranged", _ROWS_DIR, _MAP_DIR)),
     "range_quantize": TunedLayer(ranged.quantize_design, ("ranged", _ROWS_DIR, _MAP_DIR)),
     "range_dequantize": TunedLayer(ranged.dequantize_design, ("ranged", _ROWS_DIR, _MAP_DIR)),

@@ -1,8 +1,19 @@
 """The layers in NumPy: the definition that every implementation is judged against."""
 
-from suite.reference import affine, dynamic, gguf, hybrid, integer, matmul, ranged, symm8
+from suite.reference import (
+    affine,
+    dynamic,
+    elementwise,
+    gguf,
+    hybrid,
+    integer,
+    matmul,
+    ranged,
+    symm8,
+)
 from suite.reference.affine.functions import dequantize, quantize, requantize
 from suite.reference.dynamic.functions import dynamic_quantize
+from suite.reference.elementwise.functions import quantized_add, quantized_mul
 from suite.reference.gguf.functions import dequantize_gguf, quantize_gguf
 from suite.reference.hybrid.functions import hybrid_fully_connected
 from suite.reference.integer.functions import quantized_conv2d, quantized_fully_connected, rescale
@@ -13,7 +24,7 @@ from suite.reference.symm8.functions import quantize_symm8, scale_factor_symm8
 
 LAYERS: dict[str, Layer] = {
     layer.name: layer
-    for family in (affine, dynamic, gguf, hybrid, integer, matmul, ranged, symm8)
+    for family in (affine, dynamic, elementwise, gguf, hybrid, integer, matmul, ranged, symm8)
     for layer in family.LAYERS
 }
 
@@ -29,8 +40,10 @@ __all__ = [
     "quantize",
     "quantize_gguf",
     "quantize_symm8",
+    "quantized_add",
     "quantized_conv2d",
     "quantized_fully_connected",
+    "quantized_mul",
     "range_dequantize",
     "range_quantize",
     "requantize",

@@ -6,22 +6,17 @@ import pytest
 from helpers import quick_cases, records
 from programs import covering, designs, launches_of
 
-from suite.adapters.layout import layout_of
-from suite.adapters.opencl import OpenCLCase, Plan
 from suite.adapters.tuned import Tuned
-from suite.backend.launch import Tensor, scratch_sizes
+from suite.backend.launch import scratch_sizes
 from suite.datasets.affine import sweeps
 from suite.datasets.families import case_of
 from suite.datasets.rows import ANY_SHAPE_PATTERNS
 from suite.datasets.selection import Selection
 from suite.harness.sample import sample_of
 from suite.impl.catalog import DESIGNS, PARAMETERS
-from suite.impl.skeletons.map import Channels, plan_map
-from suite.impl.skeletons.planning import Kernel
 from suite.impl.tuning import target_for
 from suite.impl.tuning.entries import Entry
 from suite.tensor import TensorInfo
-from suite.tensor.info import info_of
 
 SMALL_GROUPS = {f"{kind.skeleton}.group": 4 for kind in PARAMETERS}
 CASES = [
@@ -167,35 +162,3 @@ def test_sweeps_cover_every_bit_pattern_and_match_the_plain_reference():
         bits = sample.call.inputs["x"].view(np.uint32)
         np.testing.assert_array_equal(bits, np.arange(bits.size) + number * bits.size)
         np.testing.assert_array_equal(sample.expected["q"], sample.layer.compute(sample.call)["q"])
-
-
-ADD = """
-#include "storage.h"
-#define ENTRY_FLOATS 1
-typedef int Channel;
-INLINE Channel channel_of(floatv first, floatv second, float4 constants) { return 0; }
-INLINE dstv apply(floatv x, floatv y, Channel unused) { return x - 2 * y; }
-#include "map.h"
-"""
-
-
-@pytest.mark.parametrize("shape", ["cpu-shape", "gpu-shape"])
-def test_the_map_skeleton_takes_a_second_source(context, tmp_path, shape):
-    (tmp_path / "add.cl").write_text(ADD)
-    x, y = np.random.default_rng(0).standard_normal((2, 9001), np.float32)
-    kernel, channels = (
-        Kernel(str(tmp_path / "add.cl"), "add"),
-        Channels(Tensor("x"), x.size, x.size),
-    )
-    target = target_for(context.info, [shape])
-    launches = plan_map(
-        target, kernel, Tensor("x"), Tensor("z"), channels, x.size, other=Tensor("y")
-    )
-    for offset in (0, 4):
-        layouts = dict.fromkeys("xz", layout_of(info_of(x))) | {"y": layout_of(info_of(y), offset)}
-        case = OpenCLCase(context, Plan(launches, layouts))
-        case.load({"x": x, "y": y}, {"z": x})
-        case.run()
-        observed = case.read()
-        np.testing.assert_array_equal(observed.outputs["z"], x - 2 * y)
-        assert not observed.faults

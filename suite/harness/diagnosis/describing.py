@@ -103,10 +103,10 @@ def _origin(layer: Layer, call: Call, output: Array, flat: int) -> str:
 
     def origin_in(name: str) -> str:
         activation = call.inputs[name]
+        if not layer.groups:  # the layer is elementwise, and may broadcast its inputs
+            activation = np.broadcast_to(activation, output.shape)
         if activation.shape == output.shape and not is_pure_reduction:
             return f"{name} = {_text(activation.flat[flat], hexadecimal=True)}"
-        if not layer.groups:  # the source is not split into independent rows or blocks
-            return _range_text(name, activation.ravel())
         outputs_per_group = layer.by_group(call, output).shape[1]
         return _range_text(name, layer.by_group(call, activation)[flat // outputs_per_group])
 
