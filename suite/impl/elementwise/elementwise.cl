@@ -4,7 +4,8 @@
 // In a sum, a is the operand with the larger scale, whose multiplier is exactly a half.
 //
 //   MULTIPLIES  1 for the product, 0 for the sum
-//   IN_FLOATS   1 for the float stage
+//   STAGE       FIXED_POINT, FLOAT, or PLANE where the host has found a linear form that gives
+//               the same for every pair of bytes
 //   LEFT_SHIFT  L
 //
 // Codes are read as unsigned. Flipping the sign bit of a signed one adds a constant, which the
@@ -13,6 +14,10 @@
 #include "storage.h"
 #include "divide.h"
 
+#define FIXED_POINT 1
+#define FLOAT 2
+#define PLANE 3
+
 // R(v) = (((v << left) * multiplier + nudge) / 2^32 - away * (v < 0)) / 2^right, each floored.
 typedef struct { int multiplier, left, right, away; long nudge; } Factor;
 
@@ -20,18 +25,30 @@ typedef struct {
   int a_zero, b_zero, zero_point, lowest, highest;
   src_t sign_bit;
   Factor of_b, of_result;
+  int4 plane;  // the slopes for a and b, a constant, and a shift
   float a_scale, b_scale;
   Divisor scale;
 } Constants;
 
-#define MORE_ARGUMENTS , int8 codes, int8 factors, long2 nudges, float4 scales
+#define MORE_ARGUMENTS , int8 codes, int8 factors, long2 nudges, int4 plane, float4 scales
 #define CONSTANTS                                                           \
   ((Constants){codes.s0, codes.s1, codes.s2, codes.s3, codes.s4, codes.s5,  \
                {factors.s0, factors.s1, factors.s2, factors.s3, nudges.s0}, \
                {factors.s4, factors.s5, factors.s6, factors.s7, nudges.s1}, \
-               scales.s0, scales.s1, divisor_of((floatv)scales.s2)})
+               plane, scales.s0, scales.s1, divisor_of((floatv)scales.s2)})
 
-#if IN_FLOATS
+INLINE intv clamped(intv steps, Constants c) {  // from the output's steps to its codes
+  intv codes = MAX_OF(steps + c.zero_point, (intv)c.lowest);
+  return MIN_OF(codes, (intv)c.highest);
+}
+
+#if STAGE == PLANE
+
+INLINE intv codes_for(intv a, intv b, Constants c) {  // the constant includes the zero points
+  return clamped((a * c.plane.s0 + c.plane.s2 + b * c.plane.s1) >> c.plane.s3, c);
+}
+
+#elif STAGE == FLOAT
 
 INLINE intv codes_for(intv a, intv b, Constants c) {
   floatv a_real = small_to_float(a) * c.a_scale, b_real = small_to_float(b) * c.b_scale;
@@ -42,16 +59,26 @@ INLINE intv codes_for(intv a, intv b, Constants c) {
 
 #else
 
-INLINE intv high_words(intv v, int multiplier, long nudge) {  // (v * multiplier + nudge) >> 32
-#if NATIVE_CLANG
-  // x86 multiplies 32-bit lanes in 64-bit pairs, so the even and odd lanes are taken separately.
-  typedef long Pairs __attribute__((ext_vector_type(WIDTH / 2)));
-  Pairs pairs = __builtin_astype(v, Pairs), factor = __builtin_astype((intv)multiplier, Pairs) >> 32;
-  Pairs even = (pairs << 32 >> 32) * factor + nudge, odd = (pairs >> 32) * factor + nudge;
-  intv high;
-  high.even = __builtin_astype(even, intv).odd;
-  high.odd = __builtin_astype(odd, intv).odd;
+#if NATIVE_CLANG && defined(__AVX2__) && WIDTH == 16
+
+// x86 multiplies the even lanes to 64 bits. Clang misses that instruction if a factor is constant.
+INLINE int8 products_of_even_lanes(int8 v, int multiplier, long nudge) {
+  long4 products;
+  __asm__("vpmuldq %2, %1, %0" : "=x"(products) : "x"(v), "x"((int8)multiplier));
+  return as_int8(products + nudge);
+}
+
+INLINE int8 eight_high_words(int8 v, int multiplier, long nudge) {
+  int8 high = products_of_even_lanes(v.s11335577, multiplier, nudge);
+  high.even = products_of_even_lanes(v, multiplier, nudge).odd;
   return high;
+}
+
+#endif
+
+INLINE intv high_words(intv v, int multiplier, long nudge) {  // (v * multiplier + nudge) >> 32
+#if NATIVE_CLANG && defined(__AVX2__) && WIDTH == 16
+  return (intv)(eight_high_words(v.lo, multiplier, nudge), eight_high_words(v.hi, multiplier, nudge));
 #else
   return CONVERT(int, (CONVERT(long, v) * multiplier + nudge) >> 32);
 #endif
@@ -76,16 +103,14 @@ INLINE intv codes_for(intv a, intv b, Constants c) {
   intv b_term = scaled(shifted_left(b, LEFT_SHIFT + 1), c.of_b);
   intv shifted = shifted_left(a, LEFT_SHIFT) + shifted_left(b_term, 1);
 #endif
-  intv codes = scaled(shifted, c.of_result) + c.zero_point;
-  codes = MAX_OF(codes, (intv)c.lowest);
-  return MIN_OF(codes, (intv)c.highest);
+  return clamped(scaled(shifted, c.of_result), c);
 }
 
 #endif
 
 INLINE intv steps_of(srcv codes, src_t sign_bit, int zero_point) {
   SRC_WORDS words = PASTE(as_, SRC_WORDS)(codes) ^ PASTE(as_, SRC_WORDS)((srcv)sign_bit);
-  return codes_in(PASTE(as_, SRC_VECTOR)(words)) - zero_point;
+  return codes_in(PASTE(as_, SRC_VECTOR)(words)) - (STAGE == PLANE ? 0 : zero_point);
 }
 
 INLINE dstv apply(srcv a, srcv b, Constants c) {
