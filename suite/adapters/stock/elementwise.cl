@@ -20,10 +20,13 @@ kernel void elementwise(const global CODE *a, const global CODE *b, global CODE 
     b_at += rest % shape[axis] * b_strides[axis];
   }
   int first = a[a_at] - zero_points.x, second = b[b_at] - zero_points.y;
-#if defined(FLOAT) && defined(MULTIPLIES)
-  long code = convert_int_sat_rte(first * scales.x * (second * scales.y) / scales.z + zero_points.z);
-#elif defined(FLOAT)
-  long code = convert_int_sat_rte((first * scales.x + second * scales.y) / scales.z + zero_points.z);
+#if defined(FLOAT)
+  float2 reals = (float2)(first, second) * scales.xy;
+#ifdef MULTIPLIES
+  long code = convert_int_sat_rte(reals.x * reals.y / scales.z + zero_points.z);
+#else
+  long code = convert_int_sat_rte((reals.x + reals.y) / scales.z + zero_points.z);
+#endif
 #elif defined(MULTIPLIES)
   long code = fixed_point_product(first * second, factor.x, factor.y) + zero_points.z;
 #else

@@ -23,7 +23,7 @@ typedef struct { int multiplier, left, right, away; long nudge; } Factor;
 
 typedef struct {
   int a_zero, b_zero, zero_point, lowest, highest;
-  src_t sign_bit;
+  uint sign_bits;  // of all codes in a word, if they are signed
   Factor of_b, of_result;
   int4 plane;  // the slopes for a and b, a constant, and a shift
   float a_scale, b_scale;
@@ -52,7 +52,8 @@ INLINE intv codes_for(intv a, intv b, Constants c) {  // the constant includes t
 
 INLINE intv codes_for(intv a, intv b, Constants c) {
   floatv a_real = small_to_float(a) * c.a_scale, b_real = small_to_float(b) * c.b_scale;
-  floatv y = quotient(MULTIPLIES ? a_real * b_real : a_real + b_real, c.scale) + (float)c.zero_point;
+  floatv result = MULTIPLIES ? a_real * b_real : a_real + b_real;
+  floatv y = quotient(result, c.scale) + (float)c.zero_point;
   y = FMIN(FMAX(y, (floatv)(float)c.lowest), (floatv)(float)c.highest);
   return as_intv(y + ROUNDING_MAGIC);  // rounds to even, and leaves the code in the low bits
 }
@@ -78,7 +79,8 @@ INLINE int8 eight_high_words(int8 v, int multiplier, long nudge) {
 
 INLINE intv high_words(intv v, int multiplier, long nudge) {  // (v * multiplier + nudge) >> 32
 #if NATIVE_CLANG && defined(__AVX2__) && WIDTH == 16
-  return (intv)(eight_high_words(v.lo, multiplier, nudge), eight_high_words(v.hi, multiplier, nudge));
+  return (intv)(eight_high_words(v.lo, multiplier, nudge),
+                eight_high_words(v.hi, multiplier, nudge));
 #else
   return CONVERT(int, (CONVERT(long, v) * multiplier + nudge) >> 32);
 #endif
@@ -87,7 +89,7 @@ INLINE intv high_words(intv v, int multiplier, long nudge) {  // (v * multiplier
 INLINE intv shifted_left(intv v, int bits) { return as_intv(as_uintv(v) << bits); }
 
 INLINE intv scaled(intv shifted, Factor f) {  // R(v), from v << f.left
-  return (high_words(shifted, f.multiplier, f.nudge) + ((shifted >> 31) & -f.away)) >> f.right;
+  return (high_words(shifted, f.multiplier, f.nudge) + (shifted >> 31) * f.away) >> f.right;
 }
 
 INLINE intv codes_for(intv a, intv b, Constants c) {
@@ -108,13 +110,12 @@ INLINE intv codes_for(intv a, intv b, Constants c) {
 
 #endif
 
-INLINE intv steps_of(srcv codes, src_t sign_bit, int zero_point) {
-  SRC_WORDS words = PASTE(as_, SRC_WORDS)(codes) ^ PASTE(as_, SRC_WORDS)((srcv)sign_bit);
-  return codes_in(PASTE(as_, SRC_VECTOR)(words)) - (STAGE == PLANE ? 0 : zero_point);
+INLINE intv steps_of(SRC_WORDS words, uint sign_bits, int zero_point) {
+  return codes_in(PASTE(as_, SRC_VECTOR)(words ^ sign_bits)) - (STAGE == PLANE ? 0 : zero_point);
 }
 
-INLINE dstv apply(srcv a, srcv b, Constants c) {
-  intv a_steps = steps_of(a, c.sign_bit, c.a_zero), b_steps = steps_of(b, c.sign_bit, c.b_zero);
+INLINE dstv apply(SRC_WORDS a, SRC_WORDS b, Constants c) {
+  intv a_steps = steps_of(a, c.sign_bits, c.a_zero), b_steps = steps_of(b, c.sign_bits, c.b_zero);
   return stored_codes(codes_for(a_steps, b_steps, c));
 }
 

@@ -19,10 +19,11 @@ def plan(a: Shape, b: Shape, params: Parameters, target: Target) -> list[Launch]
     if params.layer == ADD and params.b_scale > params.a_scale:
         sources, params = {"b": b, "a": a}, _exchanged(params)
     sign_bit = -code_range(params.dtype)[0]  # 0 for an unsigned type
+    (sign_bits,) = np.full(4 // params.dtype.itemsize, -sign_bit, params.dtype).view(np.int32)
     zero_points = params.a_zero_point + sign_bit, params.b_zero_point + sign_bit, params.zero_point
     (of_b, of_result), plane = factors_of(params), plane_of(params)
     constants: tuple[Array, ...] = (  # each 0 fills a spare lane of a vector
-        np.array([*zero_points, *params.clamp, sign_bit, 0, 0], np.int32),
+        np.array([*zero_points, *params.clamp, sign_bits, 0, 0], np.int32),
         np.array([*of_b[:-1], *of_result[:-1]], np.int32),
         np.array([of_b.nudge, of_result.nudge], np.int64),
         np.array(plane or Plane(), np.int32),

@@ -5,11 +5,19 @@
 //
 // The including file defines:
 //   MORE_ARGUMENTS, CONSTANTS  further arguments, each after a comma, and the `Constants` they make
-//   apply                      from a stored vector of each source to one of the output
+//   apply                      from a vector of each source, as SRC_WORDS, to the output's
 // The build defines:
 //   VECTORS  vectors for each work-item
 
 #include "quotient.h"
+
+#define as_words PASTE(as_, SRC_WORDS)
+
+// A source's vector stays in words, since a GPU would give each narrow element its own register.
+INLINE SRC_WORDS repeated(src_t element) {
+  uint mask = (1ul << SRC_BITS) - 1;
+  return (SRC_WORDS)((element & mask) * (~0u / mask));
+}
 
 typedef struct { ulong size, first_stride, second_stride, inverse; } Axis;
 
@@ -25,7 +33,8 @@ typedef struct { const global src_t *first, *second; index_t left_in_row; } Plac
 
 INLINE Place place_of(Sources s, index_t at) {
   index_t first = 0, second = 0, left_in_row = s.count - at;
-  if (s.rank == 1) return (Place){s.first + at * s.first_step, s.second + at * s.second_step, left_in_row};
+  if (s.rank == 1)
+    return (Place){s.first + at * s.first_step, s.second + at * s.second_step, left_in_row};
   NOT_UNROLLED (uint n = 0; n < s.rank; n++) {
     index_t size = s.axes[n].size;
     index_t outer = n + 1 < s.rank ? divided(at, size, s.axes[n].inverse) : 0;
@@ -39,7 +48,8 @@ INLINE Place place_of(Sources s, index_t at) {
 }
 
 // Computes one vector whose elements may lie in several rows, be unaligned, or end before `end`.
-INLINE void zip_by_lanes(Sources s, global dst_t *dst, Constants constants, index_t at, index_t end) {
+INLINE void zip_by_lanes(Sources s, global dst_t *dst, Constants constants, index_t at,
+                         index_t end) {
   union { srcv all; src_t lane[WIDTH]; } first = {(srcv)0}, second = {(srcv)0};
   uint lanes = MIN_OF(end - at, WIDTH);
   Place place = {s.first, s.second, 0};
@@ -48,9 +58,11 @@ INLINE void zip_by_lanes(Sources s, global dst_t *dst, Constants constants, inde
     if (place.left_in_row == 0) place = place_of(s, at + lane);
     first.lane[lane] = *place.first;
     second.lane[lane] = *place.second;
-    place = (Place){place.first + s.first_step, place.second + s.second_step, place.left_in_row - 1};
+    place.first += s.first_step;
+    place.second += s.second_step;
+    place.left_in_row--;
   }
-  dstv result = apply(first.all, second.all, constants);
+  dstv result = apply(as_words(first.all), as_words(second.all), constants);
   if (lanes == WIDTH && IS_ALIGNED(dst + at, dstv)) store_aligned(result, dst + at);
   else store_part(result, dst + at, lanes);
 }
@@ -59,10 +71,10 @@ INLINE void zip_by_lanes(Sources s, global dst_t *dst, Constants constants, inde
 
 #include "stream.h"
 
-INLINE srcv along_row(const global src_t *from, uint step, size_t at) {
-  if (!step) return (srcv)*from;
+INLINE SRC_WORDS along_row(const global src_t *from, uint step, size_t at) {
+  if (!step) return repeated(*from);
   prefetch_near(from + at);
-  return LOAD(srcv, WIDTH, from + at);
+  return as_words(LOAD(srcv, WIDTH, from + at));
 }
 
 // A work-item walks VECTORS consecutive vectors, one stretch of a row after the other.
@@ -90,13 +102,16 @@ COMPILED_ONCE void zip(Sources s, global dst_t *dst, Constants constants, size_t
 
 #else
 
-INLINE bool is_loadable(const global src_t *from, uint step) { return !step || IS_ALIGNED(from, srcv); }
-
-INLINE srcv along_row(const global src_t *from, uint step) {
-  return step ? load_aligned(from) : (srcv)*from;
+INLINE bool is_loadable(const global src_t *from, uint step) {
+  return !step || IS_ALIGNED(from, srcv);
 }
 
-// Neighbouring work-items take neighbouring vectors, and each loads all of its own before it computes.
+INLINE SRC_WORDS along_row(const global src_t *from, uint step) {
+  if (!step) return repeated(*from);
+  return *(const global SRC_WORDS *)from;
+}
+
+// Neighbouring work-items take neighbouring vectors, and each loads them all before it computes.
 INLINE void zip(Sources s, global dst_t *dst, Constants constants, size_t item) {
   index_t stride = (index_t)get_local_size(0) * WIDTH;
   index_t start = (index_t)get_group_id(0) * VECTORS * stride + (index_t)get_local_id(0) * WIDTH;
@@ -108,7 +123,7 @@ INLINE void zip(Sources s, global dst_t *dst, Constants constants, size_t item) 
                  is_loadable(places[n].second, s.second_step);
   }
   if (are_whole) {
-    srcv first[VECTORS], second[VECTORS];
+    SRC_WORDS first[VECTORS], second[VECTORS];
     UNROLLED (uint n = 0; n < VECTORS; n++) {
       first[n] = along_row(places[n].first, s.first_step);
       second[n] = along_row(places[n].second, s.second_step);

@@ -12,6 +12,8 @@ from suite.impl.skeletons.planning import Dispatch, Kernel, launch_of, placed, v
 from suite.impl.tuning import Target
 from suite.tensor.types import Shape
 
+_LEAST_WIDTH = 4
+
 
 class _Axis(NamedTuple):
     size: int
@@ -29,10 +31,13 @@ def plan_zip(
     table = np.array([(*axis, inverse_of(axis.size)) for axis in axes], np.uint64)
     tensors = placed(*map(Tensor, sources), dst)
     sizes = *values(np.uint64, count), *values(np.uint32, len(axes), *axes[0][1:])
-    items = ceil_div(count, settings.vectors * kernel.width(target))
+    width = kernel.width(target)
+    if len(axes) > 1 and axes[0].size % _LEAST_WIDTH == 0 and not target.cpu_shape:
+        width = math.gcd(width, axes[0].size)  # so that vectors are aligned, and lie within a row
+    items = ceil_div(count, settings.vectors * width)
     work = Dispatch(items, settings.group, count, compute_bound=True)
     arguments = *tensors, Constant(table), *sizes, *more
-    return launch_of(target, kernel, {"VECTORS": settings.vectors}, arguments, work)
+    return launch_of(target, kernel, {"VECTORS": settings.vectors, "WIDTH": width}, arguments, work)
 
 
 def _merged_axes(first: Shape, second: Shape) -> list[_Axis]:
