@@ -43,14 +43,16 @@ def _case(
 
 
 def _smoke() -> Iterator[Case]:
-    yield from (_case(ADD, (9, 263)), _case(ADD, (5, 1, 37), (7, 1), INT16, FLOAT))
-    yield from (_case(MUL, (2, 1, 32), (2, 67, 32), UINT8), _case(MUL, (67, 5), (5,), stage=FLOAT))
+    yield from (_case(ADD, (9, 263)), _case(ADD, (5, 1, 37), (7, 1), INT16))
+    yield from (_case(MUL, (2, 1, 32), (2, 67, 32), UINT8), _case(MUL, (67, 5), (5,), INT16, FLOAT))
 
 
 def _quick() -> Iterator[Case]:
     for layer in _LAYERS:
         for dtype, stage in itertools.product(BYTES, OUTPUT_STAGES):
-            yield replace(_case(layer, PAIRS_SHAPE, None, dtype, stage), pattern=EVERY_PAIR)
+            case = replace(_case(layer, PAIRS_SHAPE, None, dtype, stage), pattern=EVERY_PAIR)
+            # With such round scales many results lie just beside a tie, where the stages differ.
+            yield from (case, replace(case, multiplier=0.7, ratio=0.3, dyadic=True))
         yield from (
             _case(layer, shape) for shape in ((), (0, 5), (15,), (17,), shapes.BEYOND_TILES)
         )

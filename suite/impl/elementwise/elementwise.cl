@@ -4,8 +4,8 @@
 // In a sum, a is the operand with the larger scale, whose multiplier is exactly a half.
 //
 //   MULTIPLIES  1 for the product, 0 for the sum
-//   STAGE       FIXED_POINT, FLOAT, or PLANE where the host has found a linear form that gives
-//               the same for every pair of bytes
+//   STAGE       FIXED_POINT or FLOAT. Or a cheaper form, which the host has found to give the same
+//               for every pair of bytes: PLANE for a sum, LINE for a product
 //   LEFT_SHIFT  L
 //
 // Codes are read as unsigned. Flipping the sign bit of a signed one adds a constant, which the
@@ -17,6 +17,7 @@
 #define FIXED_POINT 1
 #define FLOAT 2
 #define PLANE 3
+#define LINE 4
 
 // R(v) = (((v << left) * multiplier + nudge) / 2^32 - away * (v < 0)) / 2^right, each floored.
 typedef struct { int multiplier, left, right, away; long nudge; } Factor;
@@ -26,16 +27,18 @@ typedef struct {
   uint sign_bits;  // of all codes in a word, if they are signed
   Factor of_b, of_result;
   int4 plane;  // the slopes for a and b, a constant, and a shift
+  float2 line;  // a slope, and a nudge away from zero
   float a_scale, b_scale;
   Divisor scale;
 } Constants;
 
-#define MORE_ARGUMENTS , int8 codes, int8 factors, long2 nudges, int4 plane, float4 scales
+#define MORE_ARGUMENTS , int8 codes, int8 factors, long2 nudges, int4 plane, float2 line, \
+                       float4 scales
 #define CONSTANTS                                                           \
   ((Constants){codes.s0, codes.s1, codes.s2, codes.s3, codes.s4, codes.s5,  \
                {factors.s0, factors.s1, factors.s2, factors.s3, nudges.s0}, \
                {factors.s4, factors.s5, factors.s6, factors.s7, nudges.s1}, \
-               plane, scales.s0, scales.s1, divisor_of((floatv)scales.s2)})
+               plane, line, scales.s0, scales.s1, divisor_of((floatv)scales.s2)})
 
 INLINE intv clamped(intv steps, Constants c) {  // from the output's steps to its codes
   intv codes = MAX_OF(steps + c.zero_point, (intv)c.lowest);
@@ -46,6 +49,16 @@ INLINE intv clamped(intv steps, Constants c) {  // from the output's steps to it
 
 INLINE intv codes_for(intv a, intv b, Constants c) {  // the constant includes the zero points
   return clamped((a * c.plane.s0 + c.plane.s2 + b * c.plane.s1) >> c.plane.s3, c);
+}
+
+#elif STAGE == LINE
+
+INLINE intv codes_for(intv a, intv b, Constants c) {
+  floatv product = small_to_float(a * b);
+  floatv nudge = as_floatv((as_uintv(product) & SIGN_BIT) | as_uint(c.line.s1));
+  floatv y = FMAX(product * c.line.s0 + nudge, (floatv)(float)(c.lowest - c.zero_point));
+  y = FMIN(y, (floatv)(float)(c.highest - c.zero_point));
+  return as_intv(y + (ROUNDING_MAGIC + c.zero_point));  // the code is in the low bits
 }
 
 #elif STAGE == FLOAT

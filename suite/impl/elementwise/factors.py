@@ -1,4 +1,7 @@
-"""The integers by which elementwise.cl multiplies. A *step* is a code minus its zero point."""
+"""The numbers by which elementwise.cl multiplies. A *step* is a code minus its zero point.
+
+Bytes have only 65,536 pairs. So a cheaper form may replace the stage, if it gives them all.
+"""
 
 import itertools
 import math
@@ -11,7 +14,7 @@ from suite.reference.elementwise.operands import MUL, Parameters
 from suite.reference.integer.operands import DOUBLE_ROUNDING, FLOAT
 from suite.tensor.types import Array, code_range
 
-_NEIGHBOURS = (0, 1, -1, 2, -2)  # how far a plane's slopes may lie from the nearest integers
+_NEIGHBOURS = (0, 1, -1, 2, -2)  # the slopes to try, in units of their last place from the nearest
 
 
 class Factor(NamedTuple):  # as in elementwise.cl
@@ -35,6 +38,13 @@ class Plane(NamedTuple):
     shift: int = 0
 
 
+class Line(NamedTuple):
+    """A product's steps as v * slope + copysign(nudge, v) in float32, rounded, where v is a * b."""
+
+    slope: float = 0
+    nudge: float = 0
+
+
 def factors_of(params: Parameters) -> tuple[Factor, Factor]:
     """Those of b and of the result. In a sum, a must have the larger scale."""
     a, b, y = float(params.a_scale), float(params.b_scale), float(params.scale)
@@ -45,10 +55,10 @@ def factors_of(params: Parameters) -> tuple[Factor, Factor]:
 
 
 def plane_of(params: Parameters) -> Plane | None:
-    """For a sum of bytes, a plane that gives all 65,536 results exactly. Most sums have one."""
+    """For a sum of bytes, a plane that gives every result. Most sums have one."""
     if params.layer == MUL or params.dtype.itemsize > 1:
         return None
-    steps = _every_sum(params)
+    steps = _every_result(params)
     shift = 31 - int(np.abs(steps).max() + 1).bit_length()  # as many fraction bits as int32 holds
     low, high = (end - params.zero_point for end in params.clamp)
     # The plane must pass between these two. A clamped result bounds it on one side only.
@@ -69,15 +79,41 @@ def plane_of(params: Parameters) -> Plane | None:
     return None
 
 
-def _every_sum(params: Parameters) -> Array:
-    """The output's steps, not yet clamped, by the codes of a and b from the lowest up."""
+def line_of(params: Parameters) -> Line | None:
+    """For a product of bytes, a line that gives every result. Most products have one."""
+    if params.layer != MUL or params.dtype.itemsize > 1:
+        return None
+    a, b = _every_step(params)
+    products, (_, factor) = (a * b).astype(np.float32), factors_of(params)
+    wanted = (_every_result(params) + params.zero_point).clip(*params.clamp)
+    nudge = np.float32(factor.away / 2 ** (factor.right + 1))  # half a unit of the first rounding
+    nearest = np.float32(float(params.a_scale) * float(params.b_scale) / float(params.scale))
+    for change in _NEIGHBOURS:
+        slope = nearest + change * np.spacing(nearest)
+        steps = products * slope + np.copysign(nudge, products)
+        codes = np.rint(steps.astype(np.float64) + params.zero_point).clip(*params.clamp)
+        if np.array_equal(codes, wanted):
+            return Line(float(slope), float(nudge))
+    return None
+
+
+def _every_step(params: Parameters) -> tuple[Array, Array]:
+    """Those of a as a column and those of b as a row, from the lowest code up."""
     codes = np.arange(256) + code_range(params.dtype)[0]
-    a, b = codes[:, None] - params.a_zero_point, codes - params.b_zero_point
+    return codes[:, None] - params.a_zero_point, codes - params.b_zero_point
+
+
+def _every_result(params: Parameters) -> Array:
+    """The output's steps for `_every_step`, not yet clamped."""
+    (a, b), is_product = _every_step(params), params.layer == MUL
     if params.output_stage == FLOAT:
-        total = a.astype(np.float32) * params.a_scale + b.astype(np.float32) * params.b_scale
-        y = np.rint(total / params.scale + np.float32(params.zero_point))
+        reals = a.astype(np.float32) * params.a_scale, b.astype(np.float32) * params.b_scale
+        result = np.multiply(*reals) if is_product else np.add(*reals)
+        y = np.rint(result / params.scale + np.float32(params.zero_point))
         return np.asarray(y.astype(np.int64) - params.zero_point)
     of_b, of_result = factors_of(params)
+    if is_product:
+        return of_result.times(a * b)
     return of_result.times((a << params.left_shift - 1) + of_b.times(b << params.left_shift))
 
 

@@ -83,10 +83,10 @@ def fully_connected_of(x: Shaped, weights: Shaped, output_stage: str | None) -> 
     return TensorInfo((*x.shape[:-1], weights.shape[0]), dtype)
 
 
-def require_matrix(x: Shaped, weights: Shaped) -> None:
+def require_matrix(x: Shaped, weights: Shaped, name: str = "weights") -> None:
     if len(weights.shape) != 2 or weights.shape[1] != x.shape[-1]:
         raise InputError(
-            f"weights has shape {weights.shape}: it must be [N, K], "
+            f"{name} has shape {weights.shape}: it must be [N, K], "
             f"with the K of {x.shape[-1]} that x of shape {x.shape} has"
         )
 
