@@ -29,10 +29,11 @@ BEYOND_PROMISE = "values for which the build's options or the device promise not
 ORDER = "order of summation"
 IN_FLOAT32 = "rounding within the bound for float32"  # the error bound of a product's sums
 IN_FLOAT16 = "rounding within the bound for float16"
+IN_BFLOAT16 = "rounding within the bound for bfloat16"
 IN_INT8 = "rounding within the bound for int8"
 OVERFLOW = "sums beyond the arithmetic's range"
 # No product can avoid these rules on summation order and rounding, so `--exact` lets them pass.
-UNAVOIDABLE_RULES = (ORDER, IN_FLOAT32, IN_FLOAT16, IN_INT8, OVERFLOW)
+UNAVOIDABLE_RULES = (ORDER, IN_FLOAT32, IN_FLOAT16, IN_BFLOAT16, IN_INT8, OVERFLOW)
 # These rules, for special inputs, accept any value. So they neither confirm nor refute a variant.
 FREE_RULES = (NAN, UNJUDGED, CONSTANT, UNDEFINED, BEYOND_PROMISE, OVERFLOW)
 # A variant whose name starts with the name of one of these rules is legal, though inexact.

@@ -9,6 +9,7 @@
 typedef floatv Sums;
 
 #include "weights.h"
+#include "stored_step.h"
 
 #if QUANTIZED
 #include "int8.h"

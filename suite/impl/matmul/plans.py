@@ -19,9 +19,9 @@ from suite.impl.tuning import Target
 from suite.reference.gguf.operands import BlockFormat
 from suite.tensor.types import FLOAT32, INT8, INT16, INT32, Shape
 
-_STEP, _QUANTIZED_STEP_BYTES = 32, 48  # a quantized step has 32 codes, then its scale and sums
+STEP, QUANTIZED_STEP_BYTES = 32, 48  # a quantized step has 32 codes, then its scale and sums
 _STEPS_IN_RUN = 8  # that share a word of block scales
-_CPU_STEPS = 512  # the steps of x that one of a CPU's work-items quantizes
+CPU_STEPS = 512  # the steps of x that one of a CPU's work-items quantizes
 _BY_SHARE, _BY_PAIR, _BY_EXPERT = range(3)  # the methods of stack.h
 _TILE_WORDS = 3  # in route.cl's description of a tile
 
@@ -94,8 +94,8 @@ class GgufProduct:
             mean = self._pairs / self.matrices
             rows, products = math.ceil(mean + math.sqrt(mean)), min(self.matrices, self._pairs)
         depth = self.x[-1]
-        step_bytes = _QUANTIZED_STEP_BYTES if self._quantizes else _STEP * FLOAT32.itemsize
-        sizes = Sizes(rows, self.columns, depth, depth // _STEP * step_bytes, products=products)
+        step_bytes = QUANTIZED_STEP_BYTES if self._quantizes else STEP * FLOAT32.itemsize
+        sizes = Sizes(rows, self.columns, depth, depth // STEP * step_bytes, products=products)
         return tiling_of(target, BLOCKS if self._quantizes else FLOATS, sizes)
 
     def _stack(self, tiling: Tiling) -> Value:
@@ -106,7 +106,7 @@ class GgufProduct:
 
     @property
     def _has_block_scales(self) -> bool:
-        return bool(self.format.halves) and self.format.elements > _STEP
+        return bool(self.format.halves) and self.format.elements > STEP
 
     @property
     def _scale_lines(self) -> int:
@@ -134,10 +134,10 @@ class GgufProduct:
         return [Scratch(name, max(columns * size, 4)) for name, size in bytes_per_column.items()]
 
     def _quantize_x(self, target: Target, quantized_x: Scratch) -> Launch:
-        steps = quantized_x.nbytes // _QUANTIZED_STEP_BYTES
-        steps_per_item, group = (_CPU_STEPS, 1) if target.cpu_shape else (1, 64)
+        steps = quantized_x.nbytes // QUANTIZED_STEP_BYTES
+        steps_per_item, group = (CPU_STEPS, 1) if target.cpu_shape else (1, 64)
         # The kernel also stores a term with the sum of x's codes, for each scale of the weights.
-        has_two_scales = self.format.sub_block < _STEP
+        has_two_scales = self.format.sub_block < STEP
         scalars = *values(np.uint64, steps), *values(np.int32, self.format.zero, has_two_scales)
         kernel = Kernel("matmul/activations.cl", "quantize_activations", FLOAT32, INT8)
         arguments = *placed(Tensor("x")), quantized_x, *scalars

@@ -2,41 +2,13 @@
 // Scale and minimum are the block's d and m, times a sub-block's factors if HAS_FACTORS.
 
 #include "../gguf/levels.h"
-#include "packing.h"
 #include "stack.h"
 
-// Index 0 is for quad j, and 1 for quad j + 4. `wide` has nibbles or whole bytes.
-typedef struct { uintv wide[2], two_bits[2], one_bit; } Codes;
+#define FIRST_PANEL(p) p.tables.first_panel
+#include "codes.h"
+
 typedef struct { HalfWords lines[2]; uintv d_and_m; } StoredScales;  // from the two tables
 typedef struct { floatv scale[2], minimum[2]; } Scales;  // for each half of the step
-
-INLINE Codes load_codes(Product p, uint panel, uint step, uint column, uint j) {
-  panel += p.tables.first_panel;
-  const global uint *from = p.weights + step_start(p, panel, step, CODE_BITS);
-  Codes codes;
-  if (CODE_BITS >= 4) codes.wide[0] = codes.wide[1] = line_at(from, j, column);
-  if (CODE_BITS == 8) codes.wide[1] = line_at(from, j + 4, column);
-  if (CODE_BITS & 2)
-    UNROLLED (uint upper = 0; upper < 2; upper++)
-      codes.two_bits[upper] = line_at(from, TWO_BITS_AT + upper, column);
-  if (CODE_BITS & 1) codes.one_bit = line_at(from, ONE_BIT_AT, column);
-  return codes;
-}
-
-// The four levels of quad j + 4 * upper, one in each byte. They have ZERO added, to be unsigned.
-INLINE uintv levels_of(Codes codes, uint j, uint upper) {
-#ifdef LEVELS  // the format's codes are indices into this table of levels
-  return looked_up(LEVELS, codes.wide[upper], upper);
-#elif CODE_BITS == 8
-  return codes.wide[upper];
-#else
-  uintv levels = 0;
-  if (CODE_BITS & 4) levels = (codes.wide[upper] >> (upper * 4)) & EACH_BYTE(0x0fu);
-  if (CODE_BITS & 2) levels |= ((codes.two_bits[upper] >> (j * 2)) & EACH_BYTE(3)) << TWO_BITS_AT;
-  if (CODE_BITS & 1) levels |= ((codes.one_bit >> (j + upper * 4)) & EACH_BYTE(1)) << ONE_BIT_AT;
-  return levels << LEVEL_SHIFT;
-#endif
-}
 
 INLINE HalfWords shorts_at(const global ushort *from) {
   PREFETCH((size_t)from + 256, 3);  // 256 bytes ahead, into the nearest cache
@@ -92,14 +64,3 @@ INLINE Scales scales_of(StoredScales stored) {
   }
   return scales;
 }
-
-#if !TENSOR_CORES
-typedef struct { Codes codes[4]; Scales scales; } Stored;  // codes[j] has quads j and j + 4
-
-INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
-  Stored stored;
-  UNROLLED (uint j = 0; j < 4; j++) stored.codes[j] = load_codes(p, panel, step, column, j);
-  stored.scales = scales_of(load_scales(p, panel, step, column));
-  return stored;
-}
-#endif

@@ -34,7 +34,7 @@ class Weights:
         """`data` must not be empty. `steps` replace steps of the decoder, as in `fields_of`."""
         fields = fields_of(data, format, **steps)
         magnitudes = fields.magnitudes().reshape(len(data), -1).astype(np.float64)
-        return cls(magnitudes, _units(fields.factors_by_row(len(data))))
+        return cls(magnitudes, units_of(fields.factors_by_row(len(data))))
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class ActivationRows:
 
     @cached_property
     def units(self) -> Array:
-        return _units(self.x)[:, None]
+        return units_of(self.x)[:, None]
 
     @cached_property
     def lost_in_long_blocks(self) -> Array:
@@ -92,7 +92,7 @@ def int8_scales(x: Array, length: int) -> Array:
 
 
 @np.errstate(invalid="ignore")
-def _units(values: Array) -> Array:
+def units_of(values: Array) -> Array:
     """For each row of float32, the largest power of two that divides all. 1 for a row of zeros."""
     sizes = np.minimum(np.abs(values, dtype=np.float32), LARGEST)
     bits = bits_of(sizes)
