@@ -14,6 +14,7 @@ from suite.adapters.interface import Problem
 from suite.adapters.peers.case import Form, PeerCase, Runtime
 from suite.adapters.peers.offers import (
     as_matrix,
+    block_parameters,
     elementwise_parameters,
     quantizations,
     require_offered,
@@ -26,12 +27,15 @@ from suite.reference.layer import Role, Tensors
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.packing import packed
 from suite.tensor.parameters import Quantization
-from suite.tensor.types import INT8, INT32, UINT8, code_range
+from suite.tensor.types import FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, code_range
 
 _SCHEMA_VERSION = 3
 INPUT, OUTPUT = 0, 1  # the indices of the first two tensors that are added to a model
 _MOST_AXES = 6  # of a sum or a product that broadcasts
 _TYPES = ("float32", "int8", "uint8", "int16")
+_BLOCK_TYPES = ("float32", "int8", "int4", "int2")
+_BLOCK_MULTIPLE = 32
+_NO_TENSOR = -1
 _KERNELS = {
     "default": OpResolverType.AUTO,  # XNNPACK, where that takes the operator
     "builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
@@ -60,9 +64,17 @@ class LiteRTModel:
         if isinstance(array_or_info, np.ndarray):
             tensor.buffer = len(self._buffers)
             self._buffers.append(schema.BufferT())
-            self._buffers[-1].data = array_or_info.ravel().view(np.uint8)
+            self._buffers[-1].data = packed(array_or_info)
         self._graph.tensors.append(tensor)
         return len(self._graph.tensors) - 1
+
+    def blockwise_tensor(self, codes: Array, scales: Array, block_size: int) -> int:
+        details = schema.BlockwiseQuantizationT(self.tensor(scales), _NO_TENSOR, block_size)
+        index = self.tensor(codes)
+        self._graph.tensors[index].quantization = schema.QuantizationParametersT(
+            detailsType=schema.QuantizationDetails.BlockwiseQuantization, details=details
+        )
+        return index
 
     def second_input(self, info: TensorInfo, quantization: Quantization) -> int:
         self.inputs.append(index := self.tensor(info, quantization))
@@ -146,6 +158,28 @@ def _product(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
     model.operator(name, [x, filters, bias], OUTPUT, options)
 
 
+def _block_product(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
+    """FULLY_CONNECTED on floats, with a scale for each block of the weights or for each row."""
+    params, codes = block_parameters(problem), inputs["codes"]
+    if params.arithmetic != "int8_rows":
+        raise UnsupportedError("litert quantizes whole rows of x, which is int8_rows")
+    if params.zero_points.any() or params.offsets.any() or not codes.size:
+        raise UnsupportedError("litert's weights are symmetric, and not empty")
+    for tensor in (problem.source, problem.result):  # INPUT, then OUTPUT
+        model.tensor(TensorInfo(as_matrix(tensor.shape), tensor.dtype))
+    if params.scales.shape[1] == 1 and (params.scales > 0).all():
+        weights = model.tensor(codes, _quantization(params.scales, zero_point=0))
+    elif params.block_size % _BLOCK_MULTIPLE or codes.shape[1] % params.block_size:
+        raise UnsupportedError(f"litert's blocks are whole, and multiples of {_BLOCK_MULTIPLE}")
+    elif params.scales.dtype != FLOAT16 or not (params.scales > 0).all():
+        raise UnsupportedError("litert's blocks have scales of float16, above zero")
+    else:
+        weights = model.blockwise_tensor(codes, params.scales, params.block_size)
+    bias = model.tensor(params.bias.astype(FLOAT32)) if params.bias.any() else _NO_TENSOR
+    options = schema.FullyConnectedOptionsT(asymmetricQuantizeInputs=True)
+    model.operator("FULLY_CONNECTED", [INPUT, weights, bias], OUTPUT, options)
+
+
 def _elementwise(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
     params, (a, b, y) = elementwise_parameters(problem), problem.tensors.values()
     if len(y.shape) > _MOST_AXES:
@@ -180,6 +214,7 @@ BUILDERS: dict[str, Callable[[LiteRTModel, Problem, Tensors], None]] = {
     "requantize": _affine,
     "quantized_fully_connected": _product,
     "quantized_conv2d": _product,
+    "matmul_blocks": _block_product,
     "quantized_add": _elementwise,
     "quantized_mul": _elementwise,
 }
@@ -193,7 +228,12 @@ class LiteRT(Runtime):
         self._kernels = kernels
 
     def forms(self, problem: Problem) -> list[Form]:
-        require_offered("litert", problem, BUILDERS, _TYPES)
+        require_offered(
+            "litert",
+            problem,
+            BUILDERS,
+            _BLOCK_TYPES if problem.layer.name == "matmul_blocks" else _TYPES,
+        )
         if not problem.result.size:
             raise UnsupportedError("litert allocates no empty tensor")
         return [lambda: _LiteRTCase(problem, self._kernels)]

@@ -75,6 +75,8 @@ class _Layers:
         elif name == "hybrid_fully_connected":
             self._weight_scales, self._bias = offers.weight_parameters(problem)
             self._codes, self._row_scales = np.empty(shape, INT8), np.empty(shape[:-1], FLOAT32)
+        elif name == "matmul_blocks":
+            self._block_params = offers.block_parameters(problem)
         elif name in (ADD, MUL):
             self._pair_params = offers.elementwise_parameters(problem)
         elif "output_stage" in problem.layer.arguments.parameters:  # the integer layers
@@ -165,6 +167,12 @@ class _Layers:
         kind = gguf_type(self._problem)
         # The package cannot decode a row without a block.
         return gguf.quants.dequantize(data, kind) if data.size else data
+
+    def matmul_blocks(self, x: Array, codes: Array, y: Array) -> None:
+        params, block = self._block_params, np.arange(x.shape[-1]) // self._block_params.block_size
+        weights = codes.astype(FLOAT32) - params.zero_points[:, block]
+        weights = weights * params.scales[:, block] + params.offsets[:, block]
+        y[...] = x.astype(FLOAT32, copy=False) @ weights.T + params.bias
 
     def rescale(self, sums: Array, y: Array) -> None:
         """Adds the bias and applies the float output stage, whichever stage the case names."""

@@ -9,13 +9,14 @@ import numpy as np
 from suite.adapters.interface import Problem
 from suite.errors import UnsupportedError
 from suite.reference.affine.functions import pieces_of
+from suite.reference.blocks import operands as blocks
 from suite.reference.elementwise import operands as elementwise
 from suite.reference.hybrid.operands import scales_and_bias
 from suite.reference.integer.functions import parameters_of
 from suite.reference.integer.operands import Parameters
 from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.parameters import Quantization, quantization_of
-from suite.tensor.types import FLOATS, READABLE_CODES, Array, Shape
+from suite.tensor.types import FLOATS, READABLE_CODES, Array, Shape, code_range
 
 # Part of a tensor, as `tensor[index].reshape(shape)`: (index, shape, scales, zero points or None).
 Piece: TypeAlias = tuple[Any, Shape, Array, Array | None]
@@ -86,3 +87,12 @@ def integer_parameters(problem: Problem) -> Parameters:
 def elementwise_parameters(problem: Problem) -> elementwise.Parameters:
     dtype = problem.source.dtype
     return elementwise.parameters_of(problem.layer.name, dtype, problem.call.parameters)
+
+
+def block_parameters(problem: Problem) -> blocks.Parameters:
+    return blocks.parameters_of(problem.call.inputs["codes"], problem.call.parameters)
+
+
+def levels_of(codes: Array) -> Array:
+    """Codes of any type as unsigned bytes, from 0 for the lowest code."""
+    return np.asarray(codes.astype(np.int16) - code_range(codes.dtype)[0], np.uint8)

@@ -4,16 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from suite.adapters.peers.offers import as_matrix, require_format, weight_parameters
+from suite.adapters.peers.offers import (
+    as_matrix,
+    block_parameters,
+    levels_of,
+    require_format,
+    weight_parameters,
+)
 from suite.adapters.peers.onnx_graphs import MICROSOFT, Builder, OnnxGraph
+from suite.errors import UnsupportedError
 from suite.reference.gguf.operands import format_of
 from suite.reference.gguf.reading import READERS
 from suite.reference.integer.functions import operands_in
 from suite.reference.integer.operands import Parameters, Window
-from suite.tensor.types import Array, code_range
+from suite.tensor.packing import packed
+from suite.tensor.types import Array, bit_width, code_range, dtype_of
 
 # MatMulNBits' accuracy_level: 1 keeps x in float32, which float16 cases also get; 4 allows int8.
 _ACCURACY_LEVELS = {"float32": 1, "float16": 1, "int8": 4}
+_BLOCK_LEVELS = {"float32": 1, "float16": 2, "bfloat16": 3, "int8": 4, "int8_rows": 4}
+_BLOCK_SIZES = (16, 32, 64, 128, 256)
 
 
 def _dynamic_product(graph: OnnxGraph) -> None:
@@ -46,6 +56,48 @@ def _block_product(graph: OnnxGraph) -> None:
         accuracy_level=_ACCURACY_LEVELS[graph.problem.call.parameters.get("arithmetic", "float32")],
     )
     graph.output("y", y, (rows, len(data)))
+
+
+def _matmul_nbits(graph: OnnxGraph) -> None:
+    """Signed codes become unsigned ones, and their zero points move with them."""
+    given, params = graph.problem.call.parameters, block_parameters(graph.problem)
+    x, codes, block_size = graph.arrays["x"], graph.arrays["codes"], int(given["block_size"])
+    if given.get("offset") is not None or block_size not in _BLOCK_SIZES:
+        raise UnsupportedError("MatMulNBits takes no offsets, and blocks of 16, 32, 64, 128 or 256")
+    if params.scales.dtype.itemsize > x.dtype.itemsize:
+        raise UnsupportedError("MatMulNBits takes its scales in the type of x")
+    (rows, depth), (n, blocks), bits = (
+        as_matrix(x.shape),
+        params.scales.shape,
+        bit_width(codes.dtype),
+    )
+    zero_points: Array | str = ""  # an omitted input
+    if given.get("zero_point") is not None:
+        levels = params.zero_points - code_range(codes.dtype)[0]
+        are_codes = np.asarray(given["zero_point"]).dtype.kind != "f"
+        zero_points = _packed_rows(levels, bits, 8 // bits) if are_codes else levels.astype(x.dtype)
+    y = graph.node(
+        "MatMulNBits",
+        graph.input("x", (rows, depth)),
+        _packed_rows(levels_of(codes), bits, block_size).reshape(n, blocks, -1),
+        params.scales.astype(x.dtype),
+        zero_points,
+        "",  # no g_idx
+        "" if given.get("bias") is None else params.bias.astype(x.dtype),
+        domain=MICROSOFT,
+        K=depth,
+        N=n,
+        bits=bits,
+        block_size=block_size,
+        accuracy_level=_BLOCK_LEVELS[params.arithmetic],
+    )
+    graph.output("y", y, (rows, n))
+
+
+def _packed_rows(levels: Array, bits: int, multiple: int) -> Array:
+    """The bytes of each row, once it is padded with zeros to a multiple of so many codes."""
+    padded = np.pad(levels.astype(np.uint8), ((0, 0), (0, -levels.shape[1] % multiple)))
+    return packed(padded.view(dtype_of(f"uint{bits}"))).reshape(len(levels), -1)
 
 
 def _integer_product(graph: OnnxGraph) -> None:
@@ -109,6 +161,7 @@ def _qlinear_operands(graph: OnnxGraph, x: str, weights: Array, params: Paramete
 BUILDERS: dict[str, Builder] = {
     "hybrid_fully_connected": _dynamic_product,
     "matmul_gguf": _block_product,
+    "matmul_blocks": _matmul_nbits,
     "quantized_fully_connected": _integer_product,
     "quantized_conv2d": _integer_product,
 }

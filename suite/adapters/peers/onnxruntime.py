@@ -45,7 +45,7 @@ class OnnxRuntime(Runtime):
             raise UnsupportedError(_STAND_IN)
         offers.require_elements(f"onnxruntime's {name}", problem)
         build = onnx_products.BUILDERS[name]
-        if name == "matmul_gguf":
+        if name in ("matmul_gguf", "matmul_blocks"):
             return [partial(_OnnxCase, problem, build)]
         # The rest are 8-bit products. Both settings are offered, as the default may be faster.
         default = partial(_DynamicProduct if is_hybrid else _IntegerProduct, problem, build)

@@ -9,7 +9,7 @@ import torch
 
 from suite.adapters.cache import CORES
 from suite.adapters.interface import Problem
-from suite.adapters.peers import torch_floats
+from suite.adapters.peers import torch_blocks, torch_floats
 from suite.adapters.peers.case import Form, Runtime
 from suite.adapters.peers.offers import (
     elementwise_parameters,
@@ -28,7 +28,7 @@ from suite.tensor.parameters import Quantization
 from suite.tensor.types import INT8
 
 _AFFINE = ("quantize", "dequantize", "requantize")
-_MATMUL, _CONVOLUTION = "matmul_gguf", "quantized_conv2d"
+_MATMUL, _BLOCKS, _CONVOLUTION = "matmul_gguf", "matmul_blocks", "quantized_conv2d"
 _OPERATOR_TYPES = ("float32", "int8", "uint8")
 _MOST_COMPILATIONS = 1_000_000  # each case recompiles the functions; PyTorch would stop at eight
 
@@ -45,7 +45,7 @@ class PyTorch(Runtime):
         elif self._device == "cuda":
             self.layers = [*EXPRESSIONS, _MATMUL, _CONVOLUTION]
         else:
-            self.layers = [*EXPRESSIONS, _MATMUL]
+            self.layers = [*EXPRESSIONS, _MATMUL, _BLOCKS]
         torch.set_num_threads(CORES)
 
     def forms(self, problem: Problem) -> list[Form]:
@@ -62,6 +62,8 @@ class PyTorch(Runtime):
             return [_Compiled]
         if problem.layer.name == _CONVOLUTION:
             return [torch_floats.HalfConvolution]
+        if problem.layer.name == _BLOCKS:
+            return [torch_blocks.BlocksProduct]
         if problem.layer.name == _MATMUL:
             require_elements("torch's int4 product", problem)
             # Only the CPU has the product in float32, and that is too slow to be worth timing.

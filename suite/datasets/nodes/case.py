@@ -15,6 +15,7 @@ import numpy as np
 from suite.datasets import values
 from suite.datasets.affine.case_types import DequantizeCase, QuantizeCase, RequantizeCase
 from suite.datasets.affine.patterns import floats_for
+from suite.datasets.blocks import case_type as blocks
 from suite.datasets.case import NODE, BlindSpot, Case, Coarser, Draw
 from suite.datasets.dynamic import DynamicCase
 from suite.datasets.elementwise.case_type import ElementwiseCase
@@ -109,7 +110,11 @@ class NodeCase(Case):
         return [NODE]
 
     def shrunk(self, factor: int) -> Case:  # type: ignore[override]
-        pattern = matmul_patterns.MODEL if isinstance(self.outline, MatmulCase) else "random"
+        pattern = (
+            matmul_patterns.MODEL
+            if isinstance(self.outline, MatmulCase | blocks.BlocksCase)
+            else "random"
+        )
         return _family_case(self.operation, pattern, scale=1.0).shrunk(factor)
 
     def parameters(self) -> dict[str, Any]:
@@ -146,6 +151,9 @@ class NodeCase(Case):
             format = gguf.FORMATS[params["format"]]
             x, _weights = matmul_patterns.operands(pattern, rng, format, "float32", m_k_n)
             return x.astype(info.dtype)
+        if isinstance(self.outline, blocks.BlocksCase):
+            pattern = matmul_patterns.FEW_TERMS if draw.number else matmul_patterns.MODEL
+            return self.outline.inexact_x(rng, pattern).astype(info.dtype)
         if info.dtype in FLOATS:
             return rows_for("random", draw, info.size // length, length, info.dtype)
         if name in ("weights", "b"):  # with its own generator, it does not repeat the first input
@@ -191,6 +199,9 @@ def _family_case(operation: Operation, pattern: str, scale: float | None) -> Cas
         )
     (weights,) = (operation.inputs[name] for name in LAYERS[layer].constants)
     n = weights.shape[0]  # the count of output channels
+    if layer == "matmul_blocks":
+        forms = blocks.forms_in(params) | _subset(params, "block_size", "arithmetic")
+        return blocks.BlocksCase(*base_fields, n, code_dtype=weights.dtype, **forms)
     if layer.startswith("matmul_gguf"):
         *stack, n, _ = weights.shape
         sizes = params["format"], params.get("arithmetic", "float32"), x.shape, n

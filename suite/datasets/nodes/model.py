@@ -16,7 +16,8 @@ from suite.datasets.nodes.dimensions import Dimensions
 from suite.datasets.nodes.graphs import NO_LAYER, NO_MATRIX, ON_FLOATS, ModelGraph
 from suite.datasets.nodes.operations import with_arithmetic
 from suite.errors import InputError
-from suite.reference.matmul.operands import ARITHMETICS
+from suite.reference import LAYERS
+from suite.reference.blocks.operands import ARITHMETICS
 from suite.runs.folder import Node
 
 # Each kind of model has a module of that name here, and may need `pip install clquant[KIND]`.
@@ -106,10 +107,9 @@ def _model(
     }
     if not cases:
         raise InputError(f"{path} has nothing to judge: {_why_nothing(graph)}")
-    if arithmetic and not any(case.layer.startswith("matmul_gguf") for case in cases.values()):
-        raise InputError(
-            f"{path} has no node of matmul_gguf or of experts, which alone take an arithmetic"
-        )
+    offered = (LAYERS[case.layer].choices.get("arithmetic", ()) for case in cases.values())
+    if arithmetic and not any(arithmetic in names for names in offered):
+        raise InputError(f"{path} has no node whose layer takes the arithmetic {arithmetic}")
     return Model(path, name, graph, dimensions, cases, arithmetic)
 
 

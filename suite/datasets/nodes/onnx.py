@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from suite import reference
 from suite.datasets.files.header import require_at_most
-from suite.datasets.nodes import graphs, onnx_products, onnx_weights, operations
+from suite.datasets.nodes import graphs, onnx_blocks, onnx_products, onnx_weights, operations
 from suite.datasets.nodes.dimensions import DeclaredShape, Dimensions
 from suite.datasets.nodes.graphs import Codes, ModelTensor, NotCoveredError, Operation
 from suite.datasets.nodes.onnx_multiplications import has_no_product, is_counted, multiplications_of
@@ -73,9 +73,7 @@ class _OnnxReader:
             entry = _model_node(node, len(entries), self._multiplications(node))
             make = partial(self._operation, node, inference_error)
             entries.append(graphs.with_operation(entry, make))
-        judged = (node for node, entry in zip(self._nodes, entries, strict=True) if entry.operation)
-        # Such a node's case includes the quantizers and dequantizers around it, which get no case.
-        fused = self._wiring.fused_into([node for node in judged if node.op_type in _QDQ_OPERATORS])
+        fused = self._fused_nodes(entries)
         for position, node in enumerate(self._nodes):
             if id(node) in fused:
                 entries[position] = entries[position]._replace(operation=None, why_left_out=_FUSED)
@@ -86,6 +84,16 @@ class _OnnxReader:
         matrices = (tensor for tensor in self._constants.values() if len(tensor.shape) > 1)
         has_codes = any(tensor.dtype in READABLE_CODES for tensor in matrices)
         return graphs.ModelGraph(entries, self._stored.files, has_codes, note)
+
+    def _fused_nodes(self, entries: list[graphs.ModelNode]) -> set[int]:
+        """A float operator's case includes the nodes around it, which get no case of their own."""
+        layers = [entry.operation and entry.operation.layer for entry in entries]
+        pairs = zip(self._nodes, layers, strict=True)
+        judged = [
+            (node, layer) for node, layer in pairs if layer and node.op_type in _QDQ_OPERATORS
+        ]
+        writing_codes = [node for node, layer in judged if layer != "matmul_blocks"]
+        return self._wiring.fused_into([node for node, _ in judged], writing_codes)
 
     def _find_shapes(self, input_shapes: dict[str, Shape]) -> str:
         """Infers all shapes, or else has ONNX Runtime run the model. Returns any note on that."""
@@ -171,6 +179,9 @@ class _OnnxReader:
     def qdq_product(self, node: Any) -> Operation:
         """A float operator between DequantizeLinear and QuantizeLinear, as a runtime fuses them."""
         dequantizers = [self._wiring.dequantizers.get(name) for name in node.input[:2]]
+        if dequantizers[1] and not dequantizers[0] and node.op_type != "Conv":
+            floats, codes = self._input(node, 0), self._source_of(dequantizers[1])
+            return onnx_blocks.qdq_product(node, floats, codes, self._optional(node, 2))
         if not all(dequantizers):
             has_weight_codes = dequantizers[1] is not None
             raise NotCoveredError(graphs.ONLY_WEIGHTS if has_weight_codes else graphs.ON_FLOATS)
@@ -199,10 +210,7 @@ class _OnnxReader:
         return operations.sum_or_product(_QDQ_PAIRS[node.op_type], a, b, y, FLOAT, bounds)
 
     def matmul_nbits(self, node: Any) -> Operation:
-        if any(node.input[3:5]):  # zero points or group indices, which q4_0 lacks
-            raise NotCoveredError(onnx_products.NOT_Q4_0)
-        x, codes, scales = (self._input(node, at) for at in range(3))
-        return onnx_products.packed_product(node, x, codes, scales)
+        return onnx_blocks.matmul_nbits(node, partial(self._optional, node))
 
     def _qdq_bias(self, node: Any, x: Codes, weights: Codes) -> ModelTensor | None:
         """The bias as int32, in the units of the sums: x's scale times the weights' scale."""

@@ -6,15 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from suite.datasets.nodes import graphs, operations
-from suite.datasets.nodes.graphs import Codes, ModelTensor, NotCoveredError, Operation
+from suite.datasets.nodes.graphs import Codes, NotCoveredError, Operation
 from suite.datasets.nodes.onnx_options import attributes_of, input_of, why_not_understood
 from suite.reference.integer.operands import window_of
-from suite.tensor.types import UINT8, Array
-
-NOT_Q4_0 = "its blocks are not those of q4_0: 4 bits, and no zero points"
 
 
 class Wiring:
@@ -42,9 +37,10 @@ class Wiring:
             epilogue.append(self._sole_reader(epilogue[0]))
         return epilogue if epilogue[-1] and epilogue[-1].op_type == "QuantizeLinear" else []
 
-    def fused_into(self, products: Sequence[Any]) -> set[int]:
+    def fused_into(self, products: Sequence[Any], with_epilogue: Sequence[Any]) -> set[int]:
         """The `id`s of the nodes whose whole work is done by the cases of these products."""
-        fused = {id(node) for product in products for node in (product, *self.epilogue(product))}
+        fused = set(map(id, products))
+        fused |= {id(node) for product in with_epilogue for node in self.epilogue(product)}
         for node in reversed(self.nodes):  # so that a node's consumers are decided before it
             output = next(iter(node.output), "")
             if output in self.dequantizers or output in self.constant_quantizers:
@@ -99,42 +95,18 @@ def _with_one_row(codes: Codes) -> Codes:
 
 
 def _matrix_product(attributes: dict[str, Any], product: graphs.QuantizedProduct) -> Operation:
-    weights = product.weights
+    return operations.fully_connected(
+        product._replace(weights=as_rows(attributes, product.weights))
+    )
+
+
+def as_rows(attributes: dict[str, Any], weights: Codes) -> Codes:
+    """A Gemm's or a MatMul's weights as [N, K]."""
     shape = weights.tensor.shape
     if len(shape) < 2 or math.prod(shape[:-2]) > 1:
         raise NotCoveredError("its second input is not one matrix")
     # The batch axes are dropped, so the scales' axis must count from the end.
     axis_from_end = None if weights.axis is None else weights.axis % len(shape) - len(shape)
     weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis_from_end)
-    order = (0, 1) if attributes.get("transB") else (1, 0)  # the layer takes [N, K]
-    weights = weights.transposed(*order)
-    return operations.fully_connected(product._replace(weights=weights))
-
-
-def packed_product(node: Any, x: ModelTensor, codes: ModelTensor, scales: ModelTensor) -> Operation:
-    """MatMulNBits has q4_0's codes, in another order within a block."""
-    attributes = attributes_of(node)
-    rows, depth, block = attributes["N"], attributes["K"], attributes["block_size"]
-    if attributes.get("bits", 4) != 4 or block < 32 or block % 32 or depth % block:
-        raise NotCoveredError(NOT_Q4_0)
-    if codes.dtype != UINT8:
-        raise NotCoveredError(f"its weights are stored as {codes.dtype}")
-    sizes = math.prod(codes.shape), math.prod(scales.shape)
-    if sizes != (rows * depth // 2, rows * depth // block):
-        raise ValueError("its weights or its scales do not fit its N and K")
-    if not (codes.read and scales.read):
-        raise NotCoveredError("its weights are only known while the model runs")
-
-    def read() -> Array:
-        # ONNX packs neighbours into a byte. q4_0 packs elements i and i + 16, after the scale.
-        pairs = codes.values("weights").reshape(-1, 16)
-        unpacked = np.stack([pairs & 15, pairs >> 4], axis=-1).reshape(-1, 32)  # [blocks, 32]
-        code_bytes = unpacked[:, :16] | (unpacked[:, 16:] << 4)
-        float16_scales = scales.values("scale").astype("<f2").ravel()
-        scale_bytes = np.repeat(float16_scales, block // 32).view(UINT8).reshape(-1, 2)
-        return np.concatenate([scale_bytes, code_bytes], axis=1).reshape(rows, -1)
-
-    # An accuracy_level of 4 allows int8. A block of q4_0 holds 32 weights in 18 bytes.
-    arithmetic = "int8" if attributes.get("accuracy_level") == 4 else "float32"
-    data = ModelTensor((rows, depth // 32 * 18), UINT8, read)
-    return operations.matmul_gguf(x.shape, data, "q4_0", arithmetic)
+    order = (0, 1) if attributes.get("transB") else (1, 0)
+    return weights.transposed(*order)

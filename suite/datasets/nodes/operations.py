@@ -16,7 +16,9 @@ import numpy as np
 from suite.datasets.nodes import graphs
 from suite.datasets.nodes.graphs import Codes, ModelTensor, NotCoveredError, Operation
 from suite.errors import InputError
+from suite.reference import LAYERS
 from suite.reference.affine.operands import codes_of, per_tensor_codes_of
+from suite.reference.blocks import operands as blocks
 from suite.reference.dynamic.operands import dynamic_codes_of
 from suite.reference.elementwise import operands as elementwise
 from suite.reference.hybrid.operands import product_of, scales_and_bias
@@ -25,7 +27,7 @@ from suite.reference.integer.operands import Window
 from suite.reference.matmul import operands as matmul
 from suite.tensor import types
 from suite.tensor.info import TensorInfo
-from suite.tensor.types import FLOAT32, FLOATS, DType, Shape, code_range, require_type
+from suite.tensor.types import FLOAT32, FLOATS, Array, DType, Shape, code_range, require_type
 
 _OTHER_OUTPUT_TYPE = "its output has another type than its input"
 
@@ -63,13 +65,52 @@ def matmul_gguf(shape: Shape, data: ModelTensor, format: str, arithmetic: str) -
     return Operation("matmul_gguf", {"x": x, "data": data}, {"format": format, **options}.copy)
 
 
+def matmul_blocks(
+    x: ModelTensor, weights: Codes, bias: ModelTensor | None, arithmetic: str
+) -> Operation:
+    """The weights are [N, K]. Their parameters are for blocks along K, for each row, or for all."""
+    _require_equal_depth(x, weights.tensor)
+    if not weights.tensor.read:
+        raise NotCoveredError("its weights are only known while the model runs")
+    n, k = weights.tensor.shape
+    if math.prod(weights.scale.shape) > 1 and weights.axis != (1 if weights.block_size else 0):
+        raise NotCoveredError("its weights' scales are neither for each output nor for blocks of K")
+    block_size = weights.block_size or max(k, 1)
+
+    def table(tensor: ModelTensor, what: str) -> Array:
+        values = tensor.values(what)
+        by_block = values if weights.block_size and values.ndim == 2 else values.reshape(-1, 1)
+        return np.ascontiguousarray(np.broadcast_to(by_block, (n, math.ceil(k / block_size))))
+
+    def parameters() -> dict[str, Any]:
+        arguments = {"scale": table(weights.scale, "scale"), "block_size": block_size}
+        if weights.zero_point:
+            zero_points = table(weights.zero_point, "zero point")
+            if (
+                zero_points.astype(FLOAT32) != blocks.default_zero_point(weights.tensor.dtype)
+            ).any():
+                arguments["zero_point"] = zero_points
+        return arguments | ({"bias": bias.values("bias")} if bias else {})
+
+    with _left_out_if_refused():  # both calls are only checks
+        blocks.product_of(x, weights.tensor)
+        blocks.parameters_of(weights.tensor, parameters())
+    operation = Operation("matmul_blocks", {"x": x, "codes": weights.tensor}, parameters)
+    return with_arithmetic(operation, arithmetic)
+
+
 def with_arithmetic(operation: Operation, arithmetic: str) -> Operation:
-    if not (arithmetic and operation.layer.startswith("matmul_gguf")):
+    """The operation in that arithmetic, if its layer offers it."""
+    if arithmetic not in LAYERS[operation.layer].choices.get("arithmetic", ()):
         return operation
-    options = {} if arithmetic == "float32" else {"arithmetic": arithmetic}
-    return replace(
-        operation, parameters={"format": operation.parameters()["format"], **options}.copy
-    )
+
+    def parameters() -> dict[str, Any]:
+        arguments = operation.parameters() | {"arithmetic": arithmetic}
+        if arithmetic == "float32":  # a call leaves out what is at its default
+            del arguments["arithmetic"]
+        return arguments
+
+    return replace(operation, parameters=parameters)
 
 
 def hybrid_fully_connected(x: ModelTensor, weights: Codes, bias: ModelTensor | None) -> Operation:

@@ -22,7 +22,7 @@ from suite.reference.elementwise.operands import ADD, MUL
 from suite.reference.integer.operands import DOUBLE_ROUNDING, Window
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import stored_as, unpacked
-from suite.tensor.types import FLOAT32, FLOATS, Array, Shape, dtype_of
+from suite.tensor.types import FLOAT32, FLOATS, INT8, Array, Shape, dtype_of
 
 DAMAGED = "it is truncated or damaged"
 _WINDOW = {"padding", "strideW", "strideH", "dilationWFactor", "dilationHFactor"}
@@ -36,6 +36,7 @@ _UNDERSTOOD = {
     },
     "Tensor": {"shape", "type", "buffer", "name", "quantization", "shapeSignature", "hasRank"},
     "QuantizationParameters": {"min", "max", "scale", "zeroPoint", "quantizedDimension"},
+    "BlockwiseQuantization": {"scales", "zeroPoints", "blockSize"},
     "FullyConnectedOptions": {_ACTIVATION, _ASYMMETRIC, "keepNumDims", "quantizedBiasType"},
     "BatchMatMulOptions": {"adjX", "adjY", _ASYMMETRIC},
     "Conv2DOptions": {*_WINDOW, _ACTIVATION, "quantizedBiasType"},
@@ -52,7 +53,19 @@ _REASONS = {
 _FIRST_SLOT, _SLOT_BYTES = 4, 2  # in a FlatBuffers table's list of fields
 _OPERATORS = {number: name for name, number in vars(schema.BuiltinOperator).items()}
 _TYPES = {number: name.lower() for name, number in vars(schema.TensorType).items()}
-_READ_TYPES = "float32", "float16", "bfloat16", "int4", "int8", "uint8", "int16", "uint16", "int32"
+_READ_TYPES = (
+    "float32",
+    "float16",
+    "bfloat16",
+    "int2",
+    "int4",
+    "uint4",
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+)
 _NONE = schema.ActivationFunctionType.NONE  # also for BATCH_MATMUL, which has no such option
 _CLAMP_BOUNDS = {
     _NONE: (-math.inf, math.inf),
@@ -60,6 +73,7 @@ _CLAMP_BOUNDS = {
     schema.ActivationFunctionType.RELU_N1_TO_1: (-1, 1),
     schema.ActivationFunctionType.RELU6: (0, 6),
 }
+_ZERO = graphs.constant(np.zeros((), INT8))
 _NO_VALUES = "the file holds no values for its weights, and no node makes them"
 
 
@@ -89,6 +103,11 @@ class _TfliteReader:
         self._outputs = [_items(operator, "Outputs") for operator in operators]
         self._inputs = _items(self._subgraphs[0], "Inputs")
         self._activations = set(self._inputs).union(*self._outputs)
+        self._dequantizers = {  # by the index of their output
+            operator.Outputs(0): operator
+            for operator in operators
+            if self._number_of(operator) == schema.BuiltinOperator.DEQUANTIZE
+        }
         self._resized: dict[int, Shape | None] = {}  # by tensor index: shapes after --shape
 
     def graph(self, dimensions: Dimensions) -> graphs.ModelGraph:
@@ -104,7 +123,9 @@ class _TfliteReader:
                 name = _name_of(subgraph.Tensors(outputs[0])) if outputs else ""
                 nodes.append(self._node(name or f"#{len(nodes)}", operator, subgraph))
         quantizations = (tensor.Quantization() for tensor in self._tensors)
-        has_codes = any(table and table.ScaleLength() for table in quantizations)
+        has_codes = any(
+            table and (table.ScaleLength() or table.DetailsType()) for table in quantizations
+        )
         return graphs.ModelGraph(nodes, has_codes=has_codes, note=note)
 
     def _find_shapes(self, inputs: dict[int, Shape]) -> str:
@@ -121,9 +142,7 @@ class _TfliteReader:
         return run.note
 
     def _node(self, name: str, operator: Any, subgraph: Any) -> ModelNode:
-        code = self._operator_codes[operator.OpcodeIndex()]
-        # Old files fill only the deprecated field, and new ones cap it at 127.
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        code, number = self._operator_codes[operator.OpcodeIndex()], self._number_of(operator)
         builtin = _OPERATORS.get(number, "CUSTOM")
         shown_name = _text(code.CustomCode()) or _OPERATORS.get(number, f"operator {number}")
         is_in_main_graph = subgraph is self._subgraphs[0]
@@ -137,6 +156,11 @@ class _TfliteReader:
             return ModelNode(name, shown_name, count, graphs.IN_SUBGRAPH)
         make = partial(self._operation, builtin, operator)
         return graphs.with_operation(ModelNode(name, shown_name, count), make)
+
+    def _number_of(self, operator: Any) -> int:
+        code = self._operator_codes[operator.OpcodeIndex()]
+        # Old files fill only the deprecated field, and new ones cap it at 127.
+        return int(max(code.BuiltinCode(), code.DeprecatedBuiltinCode()))
 
     def _multiplications(self, kind: str, operator: Any) -> int | None:
         indices = [*_items(operator, "Inputs"), operator.Outputs(0)]
@@ -165,7 +189,9 @@ class _TfliteReader:
         return operations.dequantize(q, x.dtype)
 
     def fully_connected(self, operator: Any, options: Any) -> Operation:
-        x, weights = self._tensor(operator.Inputs(0)), self._quantized(operator.Inputs(1))
+        dequantizer = self._dequantizers.get(operator.Inputs(1))  # if only the weights are codes
+        weights = self._weights(dequantizer.Inputs(0) if dequantizer else operator.Inputs(1))
+        x = self._tensor(operator.Inputs(0))
         depth, size = math.prod(weights.tensor.shape[1:]), math.prod(x.shape)
         # LiteRT flattens any input into rows of the weights' depth.
         if x.shape[-1:] != (depth,) and depth and not size % depth:
@@ -183,17 +209,19 @@ class _TfliteReader:
         return self._product(operator, options, x, weights.transposed(*order))
 
     def _product(self, operator: Any, options: Any, x: ModelTensor, weights: Codes) -> Operation:
-        """A matrix product: an integer one, or a hybrid one if its input is of floats."""
+        """A matrix product: of integers, or of floats and quantized weights."""
         bias = self._bias(operator)
         if x.dtype not in FLOATS:
             codes = replace(self._quantized(operator.Inputs(0)), tensor=x)  # x may be flattened
             return operations.fully_connected(self._fused(operator, options, codes, weights))
-        if options.asymmetricQuantizeInputs:
-            raise NotCoveredError("it quantizes each row of its input with a zero point")
         if getattr(options, "fusedActivationFunction", _NONE) != _NONE:
             raise NotCoveredError("its input is of floats, and that layer has no fused activation")
         if self._tensor(operator.Outputs(0)).dtype != FLOAT32:
             raise NotCoveredError("its input is of floats, and its output is not float32")
+        if operator.Inputs(1) in self._dequantizers:
+            return operations.matmul_blocks(x, weights, bias, "float32")
+        if weights.block_size or weights.tensor.dtype != INT8 or options.asymmetricQuantizeInputs:
+            return operations.matmul_blocks(x, weights, bias, "int8_rows")
         return operations.hybrid_fully_connected(x, weights, bias)
 
     def convolution(self, operator: Any, options: Any) -> Operation:
@@ -235,6 +263,22 @@ class _TfliteReader:
     def _bias(self, operator: Any) -> ModelTensor | None:
         has_bias = operator.InputsLength() > 2 and operator.Inputs(2) >= 0
         return self._tensor(operator.Inputs(2)) if has_bias else None
+
+    def _weights(self, index: int) -> Codes:
+        """A fully connected layer's weights, which may have a scale for each block of a row."""
+        table = self._tensors[index].Quantization()
+        if not table or table.DetailsType() != schema.QuantizationDetails.BlockwiseQuantization:
+            return self._quantized(index)
+        stored, blockwise = table.Details(), schema.BlockwiseQuantization()
+        blockwise.Init(stored.Bytes, stored.Pos)
+        details, codes = understood(blockwise), self._tensor(index)
+        if details.blockSize < 1 or len(codes.shape) != 2:
+            raise NotCoveredError(_REASONS["detailsType"])
+        shape = codes.shape[0], math.ceil(codes.shape[1] / details.blockSize)
+        scale = self._tensor(details.scales).reshaped(shape)
+        has_zero_points = details.zeroPoints >= 0
+        zero_point = self._tensor(details.zeroPoints).reshaped(shape) if has_zero_points else _ZERO
+        return Codes(codes, scale, zero_point, axis=1, block_size=details.blockSize)
 
     def _quantized(self, index: int) -> Codes:
         tensor, table = self._tensor(index), self._tensors[index].Quantization()

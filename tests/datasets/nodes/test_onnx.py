@@ -157,16 +157,6 @@ def test_stored_int4_weights_are_dequantized(tmp_path):
     assert not np.array_equal(first, second)
 
 
-def test_four_bit_blocks_become_q4_0(tmp_path):
-    codes = np.random.default_rng(0).integers(0, 256, (9, 2, 32), "u1")
-    nodes = [node("MatMulNBits", "x w ws", "y", K=128, N=9, bits=4, block_size=64, **MICROSOFT)]
-    constants = {"w": codes, "ws": channel_scales(18)}
-    path = onnx_model(tmp_path / "m.onnx", nodes, {"x": ("f4", (1, 3, 128))}, constants)
-    (case,) = node_cases(selection_of(path))
-    assert case.id == "matmul_gguf-q4_0-float32-1x3x128-n9-node-m.0"
-    assert_like_the_runtime(path, case, exactly=False)
-
-
 def dynamically_quantized(path):
     """It splits its last axis into heads as an exporter does, in an opset that infers none of it."""
     nodes = [

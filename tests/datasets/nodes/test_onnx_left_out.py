@@ -170,7 +170,7 @@ def test_rows_of_a_packed_table_need_no_run(tmp_path, dtype, stored_width):
     path = onnx_model(tmp_path / "m.onnx", nodes, {"ids": ("i8", (1, 3))}, CONSTANTS | constants)
     selection = selection_of(path)
     assert [case.id for case in node_cases(selection)] == [
-        "matmul_gguf-q4_0-float32-1x3x32-n4-node-m.1"
+        "matmul_blocks-float32-uint4-1x3x32-n4-block32-node-m.1"
     ]
     assert selection.check() == []
 

@@ -85,8 +85,8 @@ def test_float_inputs_and_int8_weights_are_the_hybrid_layer(tmp_path):
     path = tflite_model(
         tmp_path / "n.tflite", tensors, [(*operator, {"asymmetricQuantizeInputs": True})]
     )
-    with pytest.raises(InputError, match="each row of its input with a zero point"):
-        selection_of(path)
+    (case,) = node_cases(selection_of(path))
+    assert case.id == "matmul_blocks-float32-int8-3x20-n9-block20-int8_rows-node-n.0"
 
 
 def stack(path):
