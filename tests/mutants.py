@@ -286,6 +286,33 @@ OF_A_PAIR = {
     "precision": variant("undeclared precision"),
     "the last column": with_output(last_zeroed),
 }  # fmt: skip
+BLOCK_KERNELS = {
+    **{f"{bits} bits in {arithmetic}": lambda c, own=(bits, arithmetic): (c.code_dtype.name[-1], c.arithmetic) == own for bits in "248" for arithmetic in ("float32", "int8")},
+    "4 bits in float16": lambda c: c.arithmetic == "float16",
+    "4 bits by whole rows": lambda c: c.arithmetic == "int8_rows",
+}  # fmt: skip
+OF_BLOCKS = {
+    **{name: OF_FLOATS[name] for name in OF_FLOATS if name != "the range of x"},
+    "the last term": OF_A_MATRIX["the last term"],
+    "the bias": NO_BIAS,
+    "running without a bias": only_if(lambda c: not c.bias, GARBAGE),
+    "running on large weights": only_if(SIZES["large"], GARBAGE),
+    "each block's scale": variant("a row's first scale"),
+    "the block size": variant("blocks of 32"),
+    "the short block": variant("a short last block"),
+    "the codes' sign": variant("signed and unsigned"),
+}
+OF_4_BITS = {
+    "the zero points": variant("the zero points ignored"),
+    "the order within a byte": variant("the codes of a byte"),
+    "the scales' signs": variant("a scale's sign"),
+}
+OF_NUMBERS_IN_BLOCKS = {
+    "subnormal scales": variant("subnormal float16 scales"),
+    "huge scales": with_parameters(scale=lambda call: call.parameters["scale"].clip(-65504, 65504)),
+    "the range of x": OF_FLOATS["the range of x"],
+}
+ORT_KERNELS = {name: path for name, path in BLOCK_KERNELS.items() if name.endswith(("float32", "int8"))}  # fmt: skip
 # By layer: sets of paths, each with the losses that it meets.
 TABLE = {
     MATMUL: [(both(FORMAT_PATHS, both(GGUF_ROWS, SIZES)), OF_GGUF), (both(ROWS, {n: SKEWS[n] for n in ("wide", "narrow", "deep")}), {n: OF_FLOATS[n] for n in ("the last block", "the last column")}), (both(FORMATS_ALONE, {n: GGUF_ROWS[n] for n in ("one row", "9 to 63 rows")}), OF_A_STACK)],
@@ -294,6 +321,7 @@ TABLE = {
     IMAGE: [(WINDOWS, {**OF_THE_STAGE, **OF_NUMBERS, **OF_OPERANDS, **OF_A_WINDOW})],
     RESCALE: [(RESCALE_PATHS, {**OF_THE_STAGE, **OF_NUMBERS})],
     HYBRID: [(REGULAR, OF_A_HYBRID), (both(GGUF_ROWS, SKEWS), {n: loss for n, loss in OF_A_HYBRID.items() if n != "the range of x"})],
+    "matmul_blocks": [(both(BLOCK_KERNELS, GGUF_ROWS), OF_BLOCKS), (both({name: ORT_KERNELS[name] for name in ORT_KERNELS if name[0] == "4"}, GGUF_ROWS), OF_4_BITS), (ORT_KERNELS, OF_NUMBERS_IN_BLOCKS)],
     "quantized_add": [(BROADCASTS, OF_A_PAIR)],
     "quantized_mul": [(BROADCASTS, {**OF_A_PAIR, "the left shift": variant("no left shift")})],
 }  # fmt: skip

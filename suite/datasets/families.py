@@ -8,6 +8,7 @@ import functools
 
 from suite.datasets import (
     affine,
+    blocks,
     dynamic,
     elementwise,
     gguf,
@@ -25,7 +26,18 @@ from suite.errors import InputError
 # By layer. Cases run in this order.
 FAMILIES: dict[str, Family] = {
     layer: module.FAMILY
-    for module in (affine, dynamic, elementwise, gguf, hybrid, integer, matmul, ranged, symm8)
+    for module in (
+        affine,
+        blocks,
+        dynamic,
+        elementwise,
+        gguf,
+        hybrid,
+        integer,
+        matmul,
+        ranged,
+        symm8,
+    )
     for layer in module.FAMILY.case_types
 }
 

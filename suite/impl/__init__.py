@@ -1,6 +1,7 @@
 """The layers in OpenCL: one-call functions, and the operators that stand under them."""
 
 from suite.impl.affine import Dequantize, Quantize, dequantize, quantize, requantize
+from suite.impl.blocks import MatmulBlocks, matmul_blocks
 from suite.impl.context import Context
 from suite.impl.dynamic import DynamicQuantize, dynamic_quantize
 from suite.impl.elementwise import QuantizedAdd, QuantizedMul, quantized_add, quantized_mul
@@ -33,6 +34,7 @@ __all__ = [
     "DequantizeGguf",
     "DynamicQuantize",
     "HybridFullyConnected",
+    "MatmulBlocks",
     "MatmulGguf",
     "MatmulGgufExperts",
     "MinMax",
@@ -53,6 +55,7 @@ __all__ = [
     "dequantize_gguf",
     "dynamic_quantize",
     "hybrid_fully_connected",
+    "matmul_blocks",
     "matmul_gguf",
     "matmul_gguf_experts",
     "min_max",

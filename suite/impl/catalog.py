@@ -6,7 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from suite.digests import digest_of, file_digest, folder_digest
-from suite.impl import affine, dynamic, elementwise, gguf, hybrid, integer, matmul, ranged, symm8
+from suite.impl import (
+    affine,
+    blocks,
+    dynamic,
+    elementwise,
+    gguf,
+    hybrid,
+    integer,
+    matmul,
+    ranged,
+    symm8,
+)
 from suite.impl.integer.plans import DepthwiseParameters
 from suite.impl.runtime.design import Design
 from suite.impl.skeletons.map import MapParameters
@@ -47,6 +58,12 @@ PRODUCTS = {  # the layers that have weights
         ("matmul", "gguf", "symm8", _PRODUCT_DIR),
         ("int8", "float"),
         matmul.kernel_for,
+    ),
+    "matmul_blocks": TunedLayer(
+        blocks.design,
+        ("blocks", "matmul", "symm8", _PRODUCT_DIR),
+        ("int8", "float"),
+        blocks.kernel_for,
     ),
 }
 TUNED_LAYERS = {

@@ -2,6 +2,7 @@
 
 from suite.reference import (
     affine,
+    blocks,
     dynamic,
     elementwise,
     gguf,
@@ -12,6 +13,7 @@ from suite.reference import (
     symm8,
 )
 from suite.reference.affine.functions import dequantize, quantize, requantize
+from suite.reference.blocks.functions import matmul_blocks
 from suite.reference.dynamic.functions import dynamic_quantize
 from suite.reference.elementwise.functions import quantized_add, quantized_mul
 from suite.reference.gguf.functions import dequantize_gguf, quantize_gguf
@@ -24,7 +26,18 @@ from suite.reference.symm8.functions import quantize_symm8, scale_factor_symm8
 
 LAYERS: dict[str, Layer] = {
     layer.name: layer
-    for family in (affine, dynamic, elementwise, gguf, hybrid, integer, matmul, ranged, symm8)
+    for family in (
+        affine,
+        blocks,
+        dynamic,
+        elementwise,
+        gguf,
+        hybrid,
+        integer,
+        matmul,
+        ranged,
+        symm8,
+    )
     for layer in family.LAYERS
 }
 
@@ -34,6 +47,7 @@ __all__ = [
     "dequantize_gguf",
     "dynamic_quantize",
     "hybrid_fully_connected",
+    "matmul_blocks",
     "matmul_gguf",
     "matmul_gguf_experts",
     "min_max",
