@@ -30,6 +30,8 @@ typedef struct {
 #define TABLES {scales, minimums, bias, blocks, inverse}
 
 #include "operands.h"
+
+#define FIRST_PANEL(p) 0
 #include "../matmul/codes.h"
 
 #if HALF_SCALES
