@@ -11,7 +11,7 @@ from suite import impl, reference
 from suite.backend.launch import scratch_sizes
 from suite.datasets.selection import Selection
 from suite.impl.catalog import DESIGNS
-from suite.impl.skeletons.map import _inverse
+from suite.impl.skeletons.map import inverse_of
 from suite.impl.tuning import target_for
 from suite.tensor import TensorInfo
 
@@ -136,4 +136,4 @@ def test_an_index_is_divided_exactly_by_multiplying():
         last = (2**31 - 1) // divisor * divisor
         for at in (0, divisor - 1, divisor, last - 1, last, 2**31 - 1):
             shift = 32 + math.ceil(math.log2(divisor))
-            assert 2 * at * _inverse(divisor) >> shift == at // divisor
+            assert 2 * at * inverse_of(divisor) >> shift == at // divisor
