@@ -64,7 +64,7 @@ def test_every_kernel_is_right_at_another_vector_width(context, shape, width):
     }
     assert widened >= {"quantize", "dequantize_gguf", "min_max", "rescale", "quantize_activations"}
     for record in records(context, tuned, cases):
-        assert record.verdict == "exact" or record.causes == ("order of summation",), record.case
+        assert record.verdict == "exact" or record.is_unavoidable, record.case
 
 
 @pytest.mark.parametrize(
