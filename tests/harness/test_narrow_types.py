@@ -67,7 +67,9 @@ def test_the_benchmark_times_every_layer_when_large_and_every_type_in_full():
     assert {*READABLE_CODES} <= {case.dtype for case in large("full")}
 
 
-@pytest.mark.parametrize(("cache_mib", "grown"), [(32, set()), (36, {"requantize"})])
+@pytest.mark.parametrize(
+    ("cache_mib", "grown"), [(32, set()), (36, {"requantize", "quantized_add", "quantized_mul"})]
+)
 def test_a_slightly_larger_cache_grows_only_the_cases_that_it_would_hold(cache_mib, grown):
     device = SimpleNamespace(**vars(LARGE_CPU) | {"memory_bound_bytes": 4 * cache_mib << 20})
     cases = Selection().benchmark_cases(device)
