@@ -21,8 +21,8 @@ from suite.reference import LAYERS
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.layer import Call, NotApplicableError, Rules
 
-MATMUL, MATRIX, IMAGE, RESCALE, HYBRID = PRODUCTS = (
-    "matmul_gguf", "quantized_fully_connected", "quantized_conv2d", "rescale", "hybrid_fully_connected",
+MATMUL, EXPERTS, MATRIX, IMAGE, RESCALE, HYBRID = (
+    "matmul_gguf", "matmul_gguf_experts", "quantized_fully_connected", "quantized_conv2d", "rescale", "hybrid_fully_connected",
 )  # fmt: skip
 
 
@@ -143,12 +143,14 @@ def first_batch(y):
     return np.broadcast_to(y[(0,) * (y.ndim - 2)], y.shape) if y.ndim > 2 else y
 
 
-def half_scales(change):
+def scales(change, change_float8):
     def mutant(case, call):
         format, data = FORMATS[case.format], call.inputs["data"].copy()
         blocks = data.reshape(-1, format.nbytes)
         for at in format.halves:
             blocks[:, at : at + 2] = change(blocks[:, at : at + 2].copy().view("f2")).view("u1")
+        if case.format == "nvfp4":
+            blocks[:, :4] = change_float8(blocks[:, :4])
         return case.expected(Call({**call.inputs, "data": data}, call.parameters))["y"]
 
     return mutant
@@ -211,9 +213,28 @@ OF_FLOATS = {
 }
 OF_GGUF = {
     **OF_FLOATS,
-    "subnormal scales": half_scales(lambda d: d * (abs(d) >= 2.0**-14)),
-    "huge scales": half_scales(lambda d: d.clip(-1024, 1024)),
+    "subnormal scales": scales(lambda d: d * (abs(d) >= 2.0**-14), lambda byte: byte * (byte > 7)),
+    "huge scales": scales(lambda d: d.clip(-1024, 1024), lambda byte: byte.clip(max=0x77)),
     "each block's step": variant("a block of x takes the scale"),
+}
+OF_EXPERTS = {
+    **{name: loss for name, loss in OF_GGUF.items() if name != "the batch"},
+    "a repeated id": variant("an id that a token repeats"),
+    "the ids' eighth bit": variant("ids keep only seven bits"),
+    "each slot's row of x": variant("a token's first row of x"),
+    "running with a shared row of x": only_if(lambda c: c.shape[1] == 1 < c.used, GARBAGE),
+    "the last expert": with_input("ids", lambda ids: ids * (ids < ids.max())),
+    **{f"running in {name}": only_if(lambda c, name=name: c.arithmetic == name, GARBAGE) for name in ("float32", "float16", "int8")},
+}  # fmt: skip
+OF_TOKENS = {
+    "each token's ids": variant("the first token's ids"),
+    "each token's x": variant("the first token's x"),
+    "an expert's tokens past 32": variant("an expert's later tokens"),
+}
+OF_A_STACK = {
+    "each batch's matrix": variant("the first matrix for all"),
+    "running with a view of x": only_if(lambda c: c.view == "x_view", GARBAGE),
+    "running with a view of the weights": only_if(lambda c: c.view == "data_view", GARBAGE),
 }
 OF_A_HYBRID = {
     **OF_FLOATS,
@@ -230,6 +251,8 @@ FORMAT_PATHS = {
     for format in FORMATS
     for arithmetic in ("float32", "float16", "int8")
 }
+FORMATS_ALONE = {name: lambda c, name=name: c.format == name for name in FORMATS}
+TOKENS = {"one token": lambda c: c.tokens == 1, "few tokens": lambda c: 2 <= c.tokens <= 8, "many tokens": lambda c: c.tokens > 8}  # fmt: skip
 # On these paths a runtime is only told by the matrix's rows, whatever the batch.
 GGUF_ROWS = {name: lambda c, path=path: path(replace(c, shape=(rows(c), c.k))) for name, path in ROWS.items()}  # fmt: skip
 REGULAR = {**both(GGUF_ROWS, SIZES), **ALIGNMENTS}
@@ -240,13 +263,67 @@ RESCALE_PATHS = {
     "one row": lambda c: math.prod(c.shape[:-1]) == 1,
     "wide": lambda c: c.shape[-1] > 4096,
 }
+BROADCASTS = {
+    "equal shapes, aligned": lambda c: c.b_shape is None and c.shape[-1] % 16 == 0,
+    "equal shapes, ragged": lambda c: c.b_shape is None and c.shape[-1] % 2 == 1,
+    "a scalar first": lambda c: c.inputs["a"].size == 1 < c.size,
+    "a scalar second": lambda c: c.inputs["b"].size == 1 < c.size,
+    **{f"{name} repeated by rows": lambda c, name=name: c.inputs[name].shape[-1:] == c.outputs["y"].shape[-1:] and 1 < c.inputs[name].size < c.size for name in "ab"},
+    **{f"{name} repeated within rows": lambda c, name=name: c.inputs[name].shape[-1:] == (1,) and 1 < c.inputs[name].size < c.size for name in "ab"},
+    "both repeated": lambda c: all(info.size < c.size for info in c.inputs.values()),
+}  # fmt: skip
+OF_A_PAIR = {
+    "the lower clamp": one_end_of_the_clamp(0),
+    "the upper clamp": one_end_of_the_clamp(1),
+    **{f"the {name}": with_parameters(**{name: lambda call: 0}) for name in ("a_zero_point", "b_zero_point", "zero_point")},
+    **{f"running on {name}": only_if(lambda c, name=name: c.dtype == name, GARBAGE) for name in ("int8", "uint8", "int16")},
+    **{f"the {stage} stage": OF_THE_STAGE[f"the {stage} stage"] for stage in ("single_rounding", "float")},
+    "running with zero points of 0": only_if(lambda c: c.dtype.itemsize == 1 and not c.a_zero_point, GARBAGE),
+    "saturation": variant("wrap-around"),
+    "the tie rule": variant("ties down"),
+    "the order of the operands": variant("the parameters of a and b"),
+    "nine bits for a code less its zero point": variant("a code less its zero point"),
+    "precision": variant("undeclared precision"),
+    "the last column": with_output(last_zeroed),
+}  # fmt: skip
+BLOCK_KERNELS = {
+    **{f"{bits} bits in {arithmetic}": lambda c, own=(bits, arithmetic): (c.code_dtype.name[-1], c.arithmetic) == own for bits in "248" for arithmetic in ("float32", "int8")},
+    "4 bits in float16": lambda c: c.arithmetic == "float16",
+    "4 bits by whole rows": lambda c: c.arithmetic == "int8_rows",
+}  # fmt: skip
+OF_BLOCKS = {
+    **{name: OF_FLOATS[name] for name in OF_FLOATS if name != "the range of x"},
+    "the last term": OF_A_MATRIX["the last term"],
+    "the bias": NO_BIAS,
+    "running without a bias": only_if(lambda c: not c.bias, GARBAGE),
+    "running on large weights": only_if(SIZES["large"], GARBAGE),
+    "each block's scale": variant("a row's first scale"),
+    "the block size": variant("blocks of 32"),
+    "the short block": variant("a short last block"),
+    "the codes' sign": variant("signed and unsigned"),
+}
+OF_4_BITS = {
+    "the zero points": variant("the zero points ignored"),
+    "the order within a byte": variant("the codes of a byte"),
+    "the scales' signs": variant("a scale's sign"),
+}
+OF_NUMBERS_IN_BLOCKS = {
+    "subnormal scales": variant("subnormal float16 scales"),
+    "huge scales": with_parameters(scale=lambda call: call.parameters["scale"].clip(-65504, 65504)),
+    "the range of x": OF_FLOATS["the range of x"],
+}
+ORT_KERNELS = {name: path for name, path in BLOCK_KERNELS.items() if name.endswith(("float32", "int8"))}  # fmt: skip
 # By layer: sets of paths, each with the losses that it meets.
 TABLE = {
-    MATMUL: [(both(FORMAT_PATHS, both(GGUF_ROWS, SIZES)), OF_GGUF), (both(ROWS, {n: SKEWS[n] for n in ("wide", "narrow", "deep")}), {n: OF_FLOATS[n] for n in ("the last block", "the last column")})],
+    MATMUL: [(both(FORMAT_PATHS, both(GGUF_ROWS, SIZES)), OF_GGUF), (both(ROWS, {n: SKEWS[n] for n in ("wide", "narrow", "deep")}), {n: OF_FLOATS[n] for n in ("the last block", "the last column")}), (both(FORMATS_ALONE, {n: GGUF_ROWS[n] for n in ("one row", "9 to 63 rows")}), OF_A_STACK)],
+    EXPERTS: [(both(FORMATS_ALONE, TOKENS), OF_EXPERTS), (both(FORMATS_ALONE, {"many tokens": TOKENS["many tokens"]}), OF_TOKENS)],
     MATRIX: [(REGULAR, {**OF_THE_STAGE, **OF_NUMBERS, **OF_OPERANDS, **OF_A_MATRIX}), (both(GGUF_ROWS, SKEWS), {**OF_THE_STAGE, **OF_OPERANDS, **OF_A_MATRIX})],
     IMAGE: [(WINDOWS, {**OF_THE_STAGE, **OF_NUMBERS, **OF_OPERANDS, **OF_A_WINDOW})],
     RESCALE: [(RESCALE_PATHS, {**OF_THE_STAGE, **OF_NUMBERS})],
     HYBRID: [(REGULAR, OF_A_HYBRID), (both(GGUF_ROWS, SKEWS), {n: loss for n, loss in OF_A_HYBRID.items() if n != "the range of x"})],
+    "matmul_blocks": [(both(BLOCK_KERNELS, GGUF_ROWS), OF_BLOCKS), (both({name: ORT_KERNELS[name] for name in ORT_KERNELS if name[0] == "4"}, GGUF_ROWS), OF_4_BITS), (ORT_KERNELS, OF_NUMBERS_IN_BLOCKS)],
+    "quantized_add": [(BROADCASTS, OF_A_PAIR)],
+    "quantized_mul": [(BROADCASTS, {**OF_A_PAIR, "the left shift": variant("no left shift")})],
 }  # fmt: skip
 
 
@@ -285,7 +362,7 @@ def is_killed(mutant, case):
 
 def survivors(layer, cases):
     """Each mutant of the layer that can differ, and whether it survives these cases."""
-    cases = sorted((c for c in cases if c.layer == layer and not c.is_empty and c.shape[-1]), key=lambda c: c.size)  # fmt: skip
+    cases = sorted((c for c in cases if c.layer == layer and not c.is_empty and c.shape[-1:] > (0,)), key=lambda c: c.size)  # fmt: skip
     for paths, losses in TABLE[layer]:
         for path, is_on_path in paths.items():
             own = list(filter(is_on_path, cases))
@@ -297,7 +374,7 @@ def survivors(layer, cases):
 if __name__ == "__main__":
     ids = Path(sys.argv[1]).read_text().split() if sys.argv[1:] else []
     listed = [case_of(name) for name in ids if "-refuses-" not in name]
-    for layer in PRODUCTS:
+    for layer in TABLE:
         found = dict(survivors(layer, listed or Selection(layers=(layer,)).validation_cases()))
         counts = Counter(found.values())
         print(f"{layer}: {counts[False]:,} of {len(found):,} killed", flush=True)

@@ -1,8 +1,10 @@
 """The layers in OpenCL: one-call functions, and the operators that stand under them."""
 
 from suite.impl.affine import Dequantize, Quantize, dequantize, quantize, requantize
+from suite.impl.blocks import MatmulBlocks, matmul_blocks
 from suite.impl.context import Context
 from suite.impl.dynamic import DynamicQuantize, dynamic_quantize
+from suite.impl.elementwise import QuantizedAdd, QuantizedMul, quantized_add, quantized_mul
 from suite.impl.gguf import DequantizeGguf, QuantizeGguf, dequantize_gguf, quantize_gguf
 from suite.impl.hybrid import HybridFullyConnected, hybrid_fully_connected
 from suite.impl.integer import (
@@ -13,7 +15,7 @@ from suite.impl.integer import (
     quantized_fully_connected,
     rescale,
 )
-from suite.impl.matmul import MatmulGguf, matmul_gguf
+from suite.impl.matmul import MatmulGguf, MatmulGgufExperts, matmul_gguf, matmul_gguf_experts
 from suite.impl.ranged import (
     MinMax,
     RangeDequantize,
@@ -32,14 +34,18 @@ __all__ = [
     "DequantizeGguf",
     "DynamicQuantize",
     "HybridFullyConnected",
+    "MatmulBlocks",
     "MatmulGguf",
+    "MatmulGgufExperts",
     "MinMax",
     "Profiler",
     "Quantize",
     "QuantizeGguf",
     "QuantizeSymm8",
+    "QuantizedAdd",
     "QuantizedConv2d",
     "QuantizedFullyConnected",
+    "QuantizedMul",
     "RangeDequantize",
     "RangeQuantize",
     "Rescale",
@@ -49,13 +55,17 @@ __all__ = [
     "dequantize_gguf",
     "dynamic_quantize",
     "hybrid_fully_connected",
+    "matmul_blocks",
     "matmul_gguf",
+    "matmul_gguf_experts",
     "min_max",
     "quantize",
     "quantize_gguf",
     "quantize_symm8",
+    "quantized_add",
     "quantized_conv2d",
     "quantized_fully_connected",
+    "quantized_mul",
     "range_dequantize",
     "range_quantize",
     "requantize",

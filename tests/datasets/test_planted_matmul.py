@@ -2,9 +2,9 @@
 
 import functools
 
-import gguf
 import numpy as np
 import pytest
+from gguf_weights import by_the_package
 from helpers import quick_cases, record_of, records
 
 from suite.adapters.host import HostCase
@@ -58,13 +58,13 @@ class Kernel(Implementation):
         self._multiply, self._edit = multiply, edit
 
     def prepare(self, problem):
-        kind = gguf.GGMLQuantizationType[problem.call.parameters["format"].upper()]
+        format = problem.call.parameters["format"]
 
         @np.errstate(all="ignore")
         def run(x, data, y):
             y[...] = 0
             if x.size and y.size:
-                weights = gguf.quants.dequantize(self._edit(data), kind)
+                weights = by_the_package(self._edit(data), format)
                 y[...] = self._multiply(x.reshape(-1, x.shape[-1]), weights).reshape(y.shape)
 
         return HostCase(problem, lambda ins, outs: lambda: run(*ins.values(), outs["y"]))
@@ -198,16 +198,25 @@ def test_a_lost_input_is_found(context):
 
 
 def is_caught(variant, case):
+    layer = LAYERS[case.layer]
     call, expected = sample(case).call, sample(case).expected
     try:
-        y = LAYER.compute(call, variant)["y"]
+        y = layer.compute(call, variant)["y"]
     except NotApplicableError:
         return False
     with np.errstate(over="ignore"):
         returned = {"y": y.astype("f4").reshape(expected["y"].shape)}
-    return compare(LAYER, Outcome(call, expected, returned, Rules())).refused
+    return compare(layer, Outcome(call, expected, returned, Rules())).refused
 
 
 @pytest.mark.parametrize(("name", "variant"), LAYER.variants)
 def test_every_named_variant_fails(name, variant):
-    assert any(is_caught(variant, case) for case in cases_of("*") if case.size < 1 << 17)
+    cases = cases_of("*", arranged=True)
+    assert any(is_caught(variant, case) for case in cases if case.size < 1 << 17)
+
+
+def test_every_named_routing_fails():
+    cases = quick_cases("matmul_gguf_experts", "*-q4_0-*")
+    routings = [own for own in LAYERS["matmul_gguf_experts"].variants if own not in LAYER.variants]
+    missed = [name for name, variant in routings if not any(is_caught(variant, c) for c in cases)]
+    assert (bool(routings), missed) == (True, [])

@@ -15,9 +15,10 @@ from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation, Prepared, Problem
 from suite.adapters.peers import offers
 from suite.adapters.peers.gguf import GGUF_LAYERS, GgufPackage, gguf_type
+from suite.reference.elementwise.operands import ADD, MUL
 from suite.reference.integer.functions import window_in
 from suite.reference.integer.stages import multipliers_of
-from suite.reference.layer import Tensors
+from suite.reference.layer import BATCHED_WEIGHTS, Tensors
 from suite.tensor.types import FLOAT32, FLOAT_CODES, INT8, Array, code_range
 
 _BLOCK_AXES = (-3, -2, -1)  # the range layers keep one (min, max) pair for these axes
@@ -25,6 +26,9 @@ _EXACT_DEPTH = 1024  # BLAS needs floats. This many products of two codes sum ex
 
 
 class NumPy(Implementation):
+    def takes(self, arrangement: str) -> bool:
+        return arrangement == BATCHED_WEIGHTS
+
     def prepare(self, problem: Problem) -> Prepared:
         if problem.layer.name in GGUF_LAYERS:
             prepared = GgufPackage().prepare(problem)  # that package is written in NumPy
@@ -71,6 +75,10 @@ class _Layers:
         elif name == "hybrid_fully_connected":
             self._weight_scales, self._bias = offers.weight_parameters(problem)
             self._codes, self._row_scales = np.empty(shape, INT8), np.empty(shape[:-1], FLOAT32)
+        elif name == "matmul_blocks":
+            self._block_params = offers.block_parameters(problem)
+        elif name in (ADD, MUL):
+            self._pair_params = offers.elementwise_parameters(problem)
         elif "output_stage" in problem.layer.arguments.parameters:  # the integer layers
             self._params = offers.integer_parameters(problem)
             self._window = window_in(problem.call.parameters)
@@ -144,9 +152,27 @@ class _Layers:
             np.add(y, self._bias, out=y)
 
     def matmul_gguf(self, x: Array, data: Array, y: Array) -> None:
-        dequantize, kind = gguf.quants.dequantize, gguf_type(self._problem)
+        weights = self._decoded(data)
+        if data.ndim == 3:  # each matrix takes its batches as one
+            rows = y.size // (len(data) * y.shape[-1])
+            x, y = x.reshape(len(data), rows, x.shape[-1]), y.reshape(len(data), rows, -1)
+        np.matmul(x, weights.swapaxes(-1, -2), out=y)
+
+    def matmul_gguf_experts(self, x: Array, data: Array, ids: Array, y: Array) -> None:
+        for expert in np.unique(ids):
+            tokens, slots = np.nonzero(ids == expert)
+            y[tokens, slots] = x[tokens, slots % x.shape[1]] @ self._decoded(data[expert]).T
+
+    def _decoded(self, data: Array) -> Array:
+        kind = gguf_type(self._problem)
         # The package cannot decode a row without a block.
-        np.matmul(x, (dequantize(data, kind) if data.size else data).T, out=y)
+        return gguf.quants.dequantize(data, kind) if data.size else data
+
+    def matmul_blocks(self, x: Array, codes: Array, y: Array) -> None:
+        params, block = self._block_params, np.arange(x.shape[-1]) // self._block_params.block_size
+        weights = codes.astype(FLOAT32) - params.zero_points[:, block]
+        weights = weights * params.scales[:, block] + params.offsets[:, block]
+        y[...] = x.astype(FLOAT32, copy=False) @ weights.T + params.bias
 
     def rescale(self, sums: Array, y: Array) -> None:
         """Adds the bias and applies the float output stage, whichever stage the case names."""
@@ -157,6 +183,20 @@ class _Layers:
             codes = np.rint(sums.astype(np.float32) * multipliers) + params.zero_point
             sums = codes.clip(*params.clamp)  # from here on, `sums` holds the output codes
         y[...] = sums
+
+    def quantized_add(self, a: Array, b: Array, y: Array) -> None:
+        self._in_floats(np.add, a, b, y)
+
+    def quantized_mul(self, a: Array, b: Array, y: Array) -> None:
+        self._in_floats(np.multiply, a, b, y)
+
+    def _in_floats(self, operation: np.ufunc, a: Array, b: Array, y: Array) -> None:
+        """The float stage, whichever one the case names."""
+        params = self._pair_params
+        a_real = np.subtract(a, params.a_zero_point, dtype=FLOAT32) * params.a_scale
+        b_real = np.subtract(b, params.b_zero_point, dtype=FLOAT32) * params.b_scale
+        codes = np.rint(operation(a_real, b_real) / params.scale + params.zero_point)
+        np.clip(codes, *params.clamp, out=y, casting="unsafe")
 
     def quantized_fully_connected(self, x: Array, weights: Array, y: Array) -> None:
         filters = _centered(weights, self._params.weight_zero_point)

@@ -8,6 +8,7 @@ ORDER_FREE data have exact sums in any order.
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from random import Random
+from typing import TypeVar
 
 from suite.datasets import products
 from suite.datasets.covering import DATA, Demand, Levels, Space
@@ -18,12 +19,13 @@ from suite.datasets.products import ALIGNED, HUGE_N, LARGE, LARGE_M, LARGE_N, OD
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.matmul.operands import ARITHMETICS
 
-# K by size and alignment, for blocks of 32 and of 256. A repeated value is drawn more often.
-_DEPTHS: dict[tuple[str, str], dict[int, tuple[int, ...]]] = {
-    (SMALL, ALIGNED): {32: (64, 256), 256: (512,)},
-    (SMALL, ODD): {32: (32, 96, 160, 288), 256: (256, 256, 768)},
-    (LARGE, ALIGNED): {32: (512,), 256: (512,)},
-    (LARGE, ODD): {32: (544,), 256: (768,)},
+AnyCase = TypeVar("AnyCase", bound=MatmulCase)
+# K by size and alignment, for each length of block. A repeated value is drawn more often.
+DEPTHS: dict[tuple[str, str], dict[int, tuple[int, ...]]] = {
+    (SMALL, ALIGNED): {32: (64, 256), 64: (128, 256), 128: (256,), 256: (512,)},
+    (SMALL, ODD): {32: (32, 96, 160, 288), 64: (64, 192), 128: (128, 384), 256: (256, 256, 768)},
+    (LARGE, ALIGNED): {32: (512,), 64: (512,), 128: (512,), 256: (512,)},
+    (LARGE, ODD): {32: (544,), 64: (576,), 128: (640,), 256: (768,)},
 }
 _LONGEST_K = 14336  # as in an 8B model
 _LONGEST_BLOCK = 256  # as K, this is whole blocks in every format
@@ -51,7 +53,7 @@ def _sizes(levels: Levels, rng: Random) -> MatmulCase:
     fewest_rows, tile_sides = row_counts[0], SIDES[products.TILE][levels["N"]]
     drawn_rows = rng.choice(row_counts if size == SMALL else row_counts[:_CHEAP_ROW_COUNTS])
     if size in (SMALL, LARGE):
-        rows, k = drawn_rows, rng.choice(_DEPTHS[size, levels["K"]][block])
+        rows, k = drawn_rows, rng.choice(DEPTHS[size, levels["K"]][block])
         n = rng.choice(SIDES[size][levels["N"]])
     elif size == HUGE_N:
         rows, k, n = fewest_rows, block, rng.choice(SIDES[HUGE_N][levels["N"]])
@@ -70,7 +72,7 @@ def _sizes(levels: Levels, rng: Random) -> MatmulCase:
     return product(levels["format"], levels["arithmetic"], shape, n)
 
 
-def _options(base_case: MatmulCase, levels: Levels) -> MatmulCase | None:
+def with_options(base_case: AnyCase, levels: Levels) -> AnyCase | None:
     format, arithmetic, pattern = levels["format"], levels["arithmetic"], levels[DATA]
     has_whole_blocks = base_case.k % FORMATS[format].elements == 0
     if not has_whole_blocks or pattern not in patterns.patterns_for(arithmetic, format):
@@ -90,7 +92,7 @@ SPACE = Space(
     path=("format", "arithmetic", "rows", "size"),
     size_axes=("rows", "size", "K", "N", "batch"),
     sizes=_sizes,
-    options=_options,
+    options=with_options,
     fixed_by=lambda case: {  # the levels that suit a case on a user's weights
         "format": (case.format,),
         "arithmetic": (case.arithmetic,),

@@ -15,17 +15,21 @@ import numpy as np
 from suite.datasets import values
 from suite.datasets.affine.case_types import DequantizeCase, QuantizeCase, RequantizeCase
 from suite.datasets.affine.patterns import floats_for
+from suite.datasets.blocks import case_type as blocks
 from suite.datasets.case import NODE, BlindSpot, Case, Coarser, Draw
 from suite.datasets.dynamic import DynamicCase
+from suite.datasets.elementwise.case_type import ElementwiseCase
 from suite.datasets.files import reading
 from suite.datasets.gguf import ReadingCase
 from suite.datasets.hybrid.case_type import HybridCase
 from suite.datasets.integer.case_types import ConvolutionCase, FullyConnectedCase
 from suite.datasets.matmul import patterns as matmul_patterns
-from suite.datasets.matmul.case_type import product
+from suite.datasets.matmul.case_type import MatmulCase, product
+from suite.datasets.matmul.expert_case import ExpertsCase, experts_product
 from suite.datasets.nodes.graphs import Operation
 from suite.datasets.rows import rows_for
 from suite.reference import LAYERS
+from suite.reference.elementwise.operands import ADD, MUL
 from suite.reference.gguf import operands as gguf
 from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
@@ -47,7 +51,7 @@ class NodeCase(Case):
         if isinstance(case, FullyConnectedCase | ConvolutionCase):
             has_zero_point = case.weight_zero_point != 0  # any but 0 may cost the same extra time
             return replace(case, clamp=None, weight_zero_point=int(has_zero_point))
-        return case
+        return replace(case, clamp=None) if isinstance(case, ElementwiseCase) else case
 
     @cached_property
     def outline(self) -> Case:
@@ -81,6 +85,10 @@ class NodeCase(Case):
     def is_litert_node(self) -> bool:
         return self.path.suffix.lower() == ".tflite"
 
+    @property
+    def arrangement(self) -> Mapping[str, Any]:
+        return self.outline.arrangement
+
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
         return self.outline.sharper(last, blind, draw)  # inputs to expose what `last` could not
 
@@ -93,15 +101,20 @@ class NodeCase(Case):
     @property
     def _with_zero_points(self) -> Case:
         """The outline plus the node's zero points, on which traits and diagnoses depend."""
-        if not isinstance(self.outline, FullyConnectedCase | ConvolutionCase):
+        if not isinstance(self.outline, FullyConnectedCase | ConvolutionCase | ElementwiseCase):
             return self.outline
-        return replace(self.outline, **_subset(self.parameters(), "src_zero_point", "zero_point"))
+        names = "src_zero_point", "a_zero_point", "b_zero_point", "zero_point"
+        return replace(self.outline, **_subset(self.parameters(), *names))
 
     def patterns(self) -> Collection[str]:
         return [NODE]
 
     def shrunk(self, factor: int) -> Case:  # type: ignore[override]
-        pattern = matmul_patterns.MODEL if self.layer == "matmul_gguf" else "random"
+        pattern = (
+            matmul_patterns.MODEL
+            if isinstance(self.outline, MatmulCase | blocks.BlocksCase)
+            else "random"
+        )
         return _family_case(self.operation, pattern, scale=1.0).shrunk(factor)
 
     def parameters(self) -> dict[str, Any]:
@@ -130,17 +143,22 @@ class NodeCase(Case):
         if self.layer == "quantize":
             return floats_for("ties" if draw.number else "random", rng, info, params)
         length = shape[-1] if shape else 1
-        if self.layer == "matmul_gguf":
+        if name == "ids" and isinstance(self.outline, ExpertsCase):
+            return self.outline.ids(draw)
+        if isinstance(self.outline, MatmulCase):
             pattern = matmul_patterns.FEW_TERMS if draw.number else matmul_patterns.MODEL
             m_k_n = info.size // length, length, 1  # N is 1, since the weights are thrown away
             format = gguf.FORMATS[params["format"]]
             x, _weights = matmul_patterns.operands(pattern, rng, format, "float32", m_k_n)
             return x.astype(info.dtype)
+        if isinstance(self.outline, blocks.BlocksCase):
+            pattern = matmul_patterns.FEW_TERMS if draw.number else matmul_patterns.MODEL
+            return self.outline.inexact_x(rng, pattern).astype(info.dtype)
         if info.dtype in FLOATS:
             return rows_for("random", draw, info.size // length, length, info.dtype)
-        if name == "weights":  # they get their own generator, so as not to repeat the values of x
+        if name in ("weights", "b"):  # with its own generator, it does not repeat the first input
             return values.codes(rng.spawn(1)[0], info.dtype, shape)
-        is_product = len(self.inputs) > 1
+        is_product = bool(LAYERS[self.layer].constants)
         if draw.number > 0 or not is_product:  # only a product's first draw must be realistic
             return values.codes(rng, info.dtype, shape)
         # Codes from all over the range would saturate most of a real layer's outputs.
@@ -173,11 +191,23 @@ def _family_case(operation: Operation, pattern: str, scale: float | None) -> Cas
         case_type = QuantizeCase if layer == "quantize" else DequantizeCase
         layout = _subset(params, "axis", "block_size")
         return case_type(*base_fields, dtype_of(params["dtype"]), scale, **layout)
+    if layer in (ADD, MUL):
+        b_shape = operation.inputs["b"].shape
+        options = _subset(params, "output_stage", "clamp")
+        return ElementwiseCase(
+            *base_fields, b_shape=None if b_shape == x.shape else b_shape, **options
+        )
     (weights,) = (operation.inputs[name] for name in LAYERS[layer].constants)
     n = weights.shape[0]  # the count of output channels
-    if layer == "matmul_gguf":
-        arithmetic = params.get("arithmetic", "float32")
-        return product(params["format"], arithmetic, x.shape, n, pattern)
+    if layer == "matmul_blocks":
+        forms = blocks.forms_in(params) | _subset(params, "block_size", "arithmetic")
+        return blocks.BlocksCase(*base_fields, n, code_dtype=weights.dtype, **forms)
+    if layer.startswith("matmul_gguf"):
+        *stack, n, _ = weights.shape
+        sizes = params["format"], params.get("arithmetic", "float32"), x.shape, n
+        if ids := operation.inputs.get("ids"):
+            return experts_product(*sizes, stack[0], used=ids.shape[1], pattern=pattern)
+        return replace(product(*sizes, pattern), matrices=stack[0] if stack else 0)
     options = _subset(params, "weight_zero_point", "output_stage", "clamp")
     options |= {"axis": 0 if np.ndim(params["weight_scale"]) else None, "bias": "bias" in params}
     if layer == "hybrid_fully_connected":

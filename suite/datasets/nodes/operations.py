@@ -16,15 +16,20 @@ import numpy as np
 from suite.datasets.nodes import graphs
 from suite.datasets.nodes.graphs import Codes, ModelTensor, NotCoveredError, Operation
 from suite.errors import InputError
+from suite.reference import LAYERS
 from suite.reference.affine.operands import codes_of, per_tensor_codes_of
+from suite.reference.blocks import operands as blocks
 from suite.reference.dynamic.operands import dynamic_codes_of
+from suite.reference.elementwise import operands as elementwise
 from suite.reference.hybrid.operands import product_of, scales_and_bias
 from suite.reference.integer import operands as integer
 from suite.reference.integer.operands import Window
 from suite.reference.matmul import operands as matmul
 from suite.tensor import types
 from suite.tensor.info import TensorInfo
-from suite.tensor.types import FLOAT32, FLOATS, DType, Shape, code_range, require_type
+from suite.tensor.types import FLOAT32, FLOATS, Array, DType, Shape, code_range, require_type
+
+_OTHER_OUTPUT_TYPE = "its output has another type than its input"
 
 
 def quantize(x: ModelTensor, q: Codes) -> Operation:
@@ -60,11 +65,52 @@ def matmul_gguf(shape: Shape, data: ModelTensor, format: str, arithmetic: str) -
     return Operation("matmul_gguf", {"x": x, "data": data}, {"format": format, **options}.copy)
 
 
+def matmul_blocks(
+    x: ModelTensor, weights: Codes, bias: ModelTensor | None, arithmetic: str
+) -> Operation:
+    """The weights are [N, K]. Their parameters are for blocks along K, for each row, or for all."""
+    _require_equal_depth(x, weights.tensor)
+    if not weights.tensor.read:
+        raise NotCoveredError("its weights are only known while the model runs")
+    n, k = weights.tensor.shape
+    if math.prod(weights.scale.shape) > 1 and weights.axis != (1 if weights.block_size else 0):
+        raise NotCoveredError("its weights' scales are neither for each output nor for blocks of K")
+    block_size = weights.block_size or max(k, 1)
+
+    def table(tensor: ModelTensor, what: str) -> Array:
+        values = tensor.values(what)
+        by_block = values if weights.block_size and values.ndim == 2 else values.reshape(-1, 1)
+        return np.ascontiguousarray(np.broadcast_to(by_block, (n, math.ceil(k / block_size))))
+
+    def parameters() -> dict[str, Any]:
+        arguments = {"scale": table(weights.scale, "scale"), "block_size": block_size}
+        if weights.zero_point:
+            zero_points = table(weights.zero_point, "zero point")
+            if (
+                zero_points.astype(FLOAT32) != blocks.default_zero_point(weights.tensor.dtype)
+            ).any():
+                arguments["zero_point"] = zero_points
+        return arguments | ({"bias": bias.values("bias")} if bias else {})
+
+    with _left_out_if_refused():  # both calls are only checks
+        blocks.product_of(x, weights.tensor)
+        blocks.parameters_of(weights.tensor, parameters())
+    operation = Operation("matmul_blocks", {"x": x, "codes": weights.tensor}, parameters)
+    return with_arithmetic(operation, arithmetic)
+
+
 def with_arithmetic(operation: Operation, arithmetic: str) -> Operation:
-    if operation.layer != "matmul_gguf" or not arithmetic:
+    """The operation in that arithmetic, if its layer offers it."""
+    if arithmetic not in LAYERS[operation.layer].choices.get("arithmetic", ()):
         return operation
-    x, data = operation.inputs["x"], operation.inputs["data"]
-    return matmul_gguf(x.shape, data, operation.parameters()["format"], arithmetic)
+
+    def parameters() -> dict[str, Any]:
+        arguments = operation.parameters() | {"arithmetic": arithmetic}
+        if arithmetic == "float32":  # a call leaves out what is at its default
+            del arguments["arithmetic"]
+        return arguments
+
+    return replace(operation, parameters=parameters)
 
 
 def hybrid_fully_connected(x: ModelTensor, weights: Codes, bias: ModelTensor | None) -> Operation:
@@ -106,6 +152,23 @@ def convolution(product: graphs.QuantizedProduct, window: Window) -> Operation:
     return Operation("quantized_conv2d", {"x": x, "weights": weights}, parameters.copy)
 
 
+def sum_or_product(
+    layer: str, a: Codes, b: Codes, y: Codes, output_stage: str, bounds: tuple[float, float]
+) -> Operation:
+    """`bounds` are those of a fused activation, as floats."""
+    arguments = a.parameters("a_") | b.parameters("b_") | y.parameters()
+    if output_stage != integer.DOUBLE_ROUNDING:  # a call leaves out what is at its default
+        arguments["output_stage"] = output_stage
+    with _left_out_if_refused():
+        dtype = elementwise.output_of(a.tensor, b.tensor).dtype
+        if y.tensor.dtype != dtype:
+            raise NotCoveredError(_OTHER_OUTPUT_TYPE)
+        checked = elementwise.parameters_of(layer, dtype, arguments)
+    if (clamp := _clamp(bounds, checked)) != checked.clamp:
+        arguments["clamp"] = clamp
+    return Operation(layer, {"a": a.tensor, "b": b.tensor}, arguments.copy)
+
+
 def same_padding(x: Shape, weights: Shape, window: Window, extra_at_start: bool = False) -> Window:
     """The window with SAME padding. An odd total puts its extra at the end, or at the start."""
     window = integer.window_of(**vars(window))  # checks its fields
@@ -139,7 +202,7 @@ def _product_parameters(product: graphs.QuantizedProduct, y_layout: TensorInfo) 
     if x.block_size or weights.block_size:
         raise NotCoveredError("it has a scale for each block")
     if y_codes and y_codes.tensor.dtype != y_layout.dtype:  # the layer writes x's type
-        raise NotCoveredError("its output has another type than its input")
+        raise NotCoveredError(_OTHER_OUTPUT_TYPE)
     if math.prod(weights.scale.shape) == 1:
         weights = replace(weights, axis=0)  # with one scale, the model's axis means nothing
     arguments = x.parameters("src_") | weights.parameters("weight_")
@@ -166,7 +229,9 @@ def _product_parameters(product: graphs.QuantizedProduct, y_layout: TensorInfo) 
     return arguments
 
 
-def _clamp(bounds: tuple[float, float], resolved: integer.Parameters) -> tuple[int, int]:
+def _clamp(
+    bounds: tuple[float, float], resolved: integer.Parameters | elementwise.Parameters
+) -> tuple[int, int]:
     """A fused activation's bounds as codes, rounded as the model's runtime rounds them."""
     with np.errstate(all="ignore"):
         steps = (np.array(bounds, FLOAT32) / resolved.scale).astype(np.float64)

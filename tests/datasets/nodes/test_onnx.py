@@ -109,7 +109,9 @@ def test_a_convolution_in_qdq_form_is_one_case(tmp_path, is_trained):
         case.id
         == "quantized_conv2d-uint8-int8-2x9x8x6-n4-k3x3-stride1x2-axis0-bias-clamp79to129-float-node-m.3"
     )
-    assert set(left_out(selection).values()) == {"it is part of the Conv, Gemm or MatMul beside it"}
+    assert set(left_out(selection).values()) == {
+        "it is part of the Conv, Gemm, MatMul, Add or Mul beside it"
+    }
     assert_like_the_runtime(path, case)
 
 
@@ -155,16 +157,6 @@ def test_stored_int4_weights_are_dequantized(tmp_path):
     assert not np.array_equal(first, second)
 
 
-def test_four_bit_blocks_become_q4_0(tmp_path):
-    codes = np.random.default_rng(0).integers(0, 256, (9, 2, 32), "u1")
-    nodes = [node("MatMulNBits", "x w ws", "y", K=128, N=9, bits=4, block_size=64, **MICROSOFT)]
-    constants = {"w": codes, "ws": channel_scales(18)}
-    path = onnx_model(tmp_path / "m.onnx", nodes, {"x": ("f4", (1, 3, 128))}, constants)
-    (case,) = node_cases(selection_of(path))
-    assert case.id == "matmul_gguf-q4_0-float32-1x3x128-n9-node-m.0"
-    assert_like_the_runtime(path, case, exactly=False)
-
-
 def dynamically_quantized(path):
     """It splits its last axis into heads as an exporter does, in an opset that infers none of it."""
     nodes = [
@@ -201,7 +193,7 @@ def test_shapes_pass_through_the_runtimes_own_operators(tmp_path):
         ),
         node("DequantizeLinear", "pooled ys yz", "y"),
     ]
-    (case,) = node_cases(selection_of(onnx_model(tmp_path / "m.onnx", nodes, IMAGE, SCALES)))
+    _, case = node_cases(selection_of(onnx_model(tmp_path / "m.onnx", nodes, IMAGE, SCALES)))
     assert case.id == "dequantize-uint8-float32-2x12x1x1-node-m.3"
 
 
