@@ -27,7 +27,7 @@ def matmul_blocks(request, context):
     [
         (FIVES, {"zero_point": 3}, 64),
         (FIVES, {}, -96),
-        (FIVES.astype(ml_dtypes.int4), {}, 160),
+        (FIVES.astype("i1").astype(ml_dtypes.int4), {}, 160),
         (FIVES, {"zero_point": 4.5, "bias": [0.25]}, 16.25),
         (FIVES, {"offset": 0.5}, -80),
         (FIVES, {"scale": [[1, -2]], "block_size": 31, "zero_point": 3}, 58),
