@@ -102,11 +102,12 @@ def test_asking_changes_neither_the_timed_program_nor_its_build_time(
 
 def test_stocks_own_arguments_are_right(context):
     kernels = ManifestKernels(sorted(STOCK_FOLDER.glob("*.toml")), context)
-    entries = set()
-    for case in Selection(SMOKE).validation_cases():
+    checked = set()
+    experts = Selection(globs=("matmul_gguf_experts-q?_0-*",))  # `smoke` has other formats
+    for case in Selection(SMOKE).validation_cases() + experts.validation_cases():
         with contextlib.suppress(UnsupportedError):
             plan = kernels.plan(outline_of(case))
-            if not entries >= (own := {launch.entry for launch in plan.all_launches}):
-                entries |= own
+            if not checked >= (own := {(case.layer, launch.entry) for launch in plan.all_launches}):
+                checked |= own
                 kernels.prepare(outline_of(case))
-    assert len(entries) >= len(kernels.layers)
+    assert {layer for layer, _ in checked} == kernels.layers

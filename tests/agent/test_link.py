@@ -15,14 +15,18 @@ from pathlib import Path
 import msgspec
 import psutil
 import pytest
+from agents import SANITIZED
 from helpers import clquant
 
+from suite.adapters.bridge.wire import description_of
+from suite.adapters.interface import outline_of
 from suite.agent import link as link_module
 from suite.agent.description import devices_of, self_test_failure
 from suite.agent.link import Link, LinkError
 from suite.agent.protocol import Command, Kind, command_head, words
 from suite.agent.source import agent_version
 from suite.agent.wire import MARK, MalformedError, escaped, read_frames
+from suite.datasets.families import case_of
 from suite.devices import survey
 from suite.errors import DriverError, HostError, ImplementationError, InputError
 
@@ -156,6 +160,7 @@ def test_a_device_gets_half_of_a_shared_memory_and_what_32_bits_reach(mock):
     assert (info.memory_bytes, info.max_buffer_bytes) == (1536 << 20, 512 << 20)
 
 
+DESCRIPTION = description_of(outline_of(case_of("quantize-float32-int8-7-s0.25-ties"))).tobytes()
 CONVERSATION = [
     (Command.LIST, (), b""),
     (Command.QUERY_DEVICE, (0, 0x102B), b""),
@@ -178,6 +183,17 @@ CONVERSATION = [
     (Command.START, (), words(2, 2, 1, 0)),
     (Command.RUN, (), words(3, 2, 1, 0)),
     (Command.TIMED_RUN, (), words(1, 3, 0, 0)),
+    (Command.OPEN_BRIDGE, (), b"./bridge.so\0form\0plain\0"),
+    (Command.SUPPORTS, (), b"quantize"),
+    (Command.LIBRARIES, (), b""),
+    (Command.WRITE, (1, 0), DESCRIPTION),
+    (Command.PREPARE_CASE, (1, len(DESCRIPTION)), b""),
+    (Command.WRITE_TENSOR, (1, 28, 0), b""),
+    (Command.RUN_CASE, (), b""),
+    (Command.EVICT_HOST, (4096,), b""),
+    (Command.TIME_CASE, (0,), b""),
+    (Command.READ_TENSOR, (1, 7, 1), b""),
+    (Command.FORGET_LAUNCHES, (), b""),
     *((Command.RELEASE, (slot,), b"") for slot in range(4)),
 ]
 ODD_NUMBERS = 0, 1, 2, 3, 4, 512, 9000, 65535, 65536, 2**20, 2**20 + 1, 2**32, 2**63, 2**64 - 1
@@ -215,11 +231,17 @@ def mutated(rng):
 
 
 @pytest.mark.slow
-def test_no_noise_upsets_the_agent(mock, tmp_path):
+def test_no_noise_upsets_the_agent(mock, source, tmp_path):
+    bridge = Path(__file__).with_name("mock_bridge.c")
+    options = *SANITIZED, "-shared", "-fPIC", f"-I{source}"
+    subprocess.run(["cc", *options, bridge, "-o", tmp_path / "bridge.so"], check=True)
+
     def kinds_for(data):
         (tmp_path / "input").write_bytes(data)
         with (tmp_path / "input").open("rb") as file:
-            done = subprocess.run(mock, shell=True, stdin=file, capture_output=True, timeout=60)
+            done = subprocess.run(
+                mock, shell=True, cwd=tmp_path, stdin=file, capture_output=True, timeout=60
+            )
         found = frames_in(done.stdout)
         assert not re.search(b"Sanitizer|runtime error", done.stderr), done.stderr.decode()
         assert (found[-1].kind, found[-1].payload[:2]) == (Kind.ENDED, b"0 ")
@@ -227,7 +249,7 @@ def test_no_noise_upsets_the_agent(mock, tmp_path):
 
     assert {command for command, _, _ in CONVERSATION} == set(Command)
     assert not kinds_for(encoded(CONVERSATION)) & {Kind.FAILED, Kind.REFUSED}
-    seen = set().union(*(kinds_for(mutated(random.Random(seed))) for seed in range(250)))
+    seen = set().union(*(kinds_for(mutated(random.Random(seed))) for seed in range(350)))
     assert seen >= {Kind.FAILED, Kind.REFUSED}
 
 

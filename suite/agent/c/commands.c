@@ -285,7 +285,7 @@ static void run(enum Command command) {
 /* A bridge's data pass through a buffer on the device, so that they travel like any other tensor's.
  * Word 0 is that buffer's slot, word 1 the count of bytes, and word 2 the index of a tensor. */
 static int transfer(enum Command command) { /* returns the bridge's status */
-  size_t size = size_in_word(1);
+  size_t size = (size_t)require_at_most(words[1], storage_at(words[0])->size);
   void *data = calloc(size ? size : 1, 1);
   int status;
   if (!data) return CLQUANT_NO_MEMORY;
@@ -307,11 +307,12 @@ static void time_case(void) {
 }
 
 static void evict_host(void) {
-  enum { CACHE_LINE = 64 };
+  enum { CACHE_LINE = 64, MOST_BYTES = 1 << 30 };
   static volatile byte *other_data;
   static size_t size;
-  if (!other_data && (other_data = malloc(size_in_word(0))))
-    memset((void *)other_data, 1, size = size_in_word(0)); /* unwritten pages share their memory */
+  size_t wanted = words[0] < MOST_BYTES ? (size_t)words[0] : MOST_BYTES;
+  if (!other_data && (other_data = malloc(wanted)))
+    memset((void *)other_data, 1, size = wanted); /* unwritten pages share their memory */
   for (size_t at = 0; at < size; at += CACHE_LINE) (void)other_data[at];
 }
 

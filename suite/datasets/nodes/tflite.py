@@ -1,8 +1,7 @@
-"""The nodes of a .tflite file. `understood` unpacks a schema table, or refuses unknown fields."""
+"""The nodes of a .tflite file."""
 
 import math
 import mmap
-import re
 import struct
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,39 +17,13 @@ from suite.datasets.nodes import graphs, operations, tflite_multiplications
 from suite.datasets.nodes.dimensions import DeclaredShape, Dimensions
 from suite.datasets.nodes.graphs import Codes, ModelNode, ModelTensor, NotCoveredError, Operation
 from suite.datasets.nodes.real_run import real_run
+from suite.datasets.nodes.tflite_options import DAMAGED, OTHER_QUANTIZATION, options_of, understood
 from suite.reference.elementwise.operands import ADD, MUL
 from suite.reference.integer.operands import DOUBLE_ROUNDING, Window
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import stored_as, unpacked
 from suite.tensor.types import FLOAT32, FLOATS, INT8, Array, Shape, dtype_of
 
-DAMAGED = "it is truncated or damaged"
-_WINDOW = {"padding", "strideW", "strideH", "dilationWFactor", "dilationHFactor"}
-_ACTIVATION, _ASYMMETRIC = "fusedActivationFunction", "asymmetricQuantizeInputs"
-# By table. Any other field must be at its default. The tensors' shapes and types settle what
-# keepNumDims, depthMultiplier and quantizedBiasType say.
-_UNDERSTOOD = {
-    "Operator": {
-        *("opcodeIndex", "inputs", "outputs", "builtinOptionsType", "builtinOptions"),
-        "debugMetadataIndex",
-    },
-    "Tensor": {"shape", "type", "buffer", "name", "quantization", "shapeSignature", "hasRank"},
-    "QuantizationParameters": {"min", "max", "scale", "zeroPoint", "quantizedDimension"},
-    "BlockwiseQuantization": {"scales", "zeroPoints", "blockSize"},
-    "FullyConnectedOptions": {_ACTIVATION, _ASYMMETRIC, "keepNumDims", "quantizedBiasType"},
-    "BatchMatMulOptions": {"adjX", "adjY", _ASYMMETRIC},
-    "Conv2DOptions": {*_WINDOW, _ACTIVATION, "quantizedBiasType"},
-    "DepthwiseConv2DOptions": {*_WINDOW, _ACTIVATION, "depthMultiplier"},
-    "AddOptions": {_ACTIVATION, "potScaleInt16"},  # the last only selects a kernel
-    "MulOptions": {_ACTIVATION},
-}
-_REASONS = {
-    "externalBuffer": "its weights lie in an external_buffer, which is not read",
-    "sparsity": "its weights are sparse",
-    "weightsFormat": "its weights are shuffled",
-    "detailsType": "a tensor has a scale for each block, or another kind of quantization",
-}
-_FIRST_SLOT, _SLOT_BYTES = 4, 2  # in a FlatBuffers table's list of fields
 _OPERATORS = {number: name for name, number in vars(schema.BuiltinOperator).items()}
 _TYPES = {number: name.lower() for name, number in vars(schema.TensorType).items()}
 _READ_TYPES = (
@@ -273,7 +246,7 @@ class _TfliteReader:
         blockwise.Init(stored.Bytes, stored.Pos)
         details, codes = understood(blockwise), self._tensor(index)
         if details.blockSize < 1 or len(codes.shape) != 2:
-            raise NotCoveredError(_REASONS["detailsType"])
+            raise NotCoveredError(OTHER_QUANTIZATION)
         shape = codes.shape[0], math.ceil(codes.shape[1] / details.blockSize)
         scale = self._tensor(details.scales).reshaped(shape)
         has_zero_points = details.zeroPoints >= 0
@@ -363,42 +336,3 @@ def _name_of(tensor: Any) -> str:
 
 def _text(stored: bytes | None) -> str:
     return (stored or b"")[:1000].decode(errors="replace")
-
-
-def understood(table: Any) -> Any:
-    """The table, unpacked. Raises NotCoveredError if it says anything that is not understood."""
-    kind = type(table).__name__
-    unpacked_type = getattr(schema, f"{kind}T")
-    try:
-        unpacked = unpacked_type.InitFromObj(table)
-    except ValueError:
-        raise ValueError(DAMAGED) from None
-    defaults = vars(unpacked_type())
-    for name, default in defaults.items():
-        value = getattr(unpacked, name)
-        is_default = len(value) == 0 if isinstance(value, np.ndarray | list) else value == default
-        if name not in _UNDERSTOOD.get(kind, ()) and not is_default:
-            spelled = re.sub("(?=[A-Z])", "_", name).lower()
-            raise NotCoveredError(_REASONS.get(name, f"{kind}.{spelled} is not understood"))
-    if _has_further_fields(table._tab, known_count=len(defaults)):  # from a newer converter
-        raise NotCoveredError(f"its {kind} has a field that this ai-edge-litert does not know")
-    return unpacked
-
-
-def _has_further_fields(raw: Any, known_count: int) -> bool:
-    # A table starts with the distance back to its vtable, which starts with its own size.
-    vtable_at = raw.Pos - int.from_bytes(raw.Bytes[raw.Pos : raw.Pos + 4], "little", signed=True)
-    vtable_bytes = int.from_bytes(raw.Bytes[vtable_at : vtable_at + _SLOT_BYTES], "little")
-    slots = range(_FIRST_SLOT, vtable_bytes, _SLOT_BYTES)  # one for each field
-    return any(raw.Offset(slot) != 0 for slot in slots[known_count:])  # 0 means an absent field
-
-
-def options_of(operator: Any, kind: str) -> Any:
-    """An operator's options table, unpacked; the defaults if it has none."""
-    if not (stored := operator.BuiltinOptions()) or not operator.BuiltinOptionsType():
-        return getattr(schema, f"{kind}T")()
-    if operator.BuiltinOptionsType() != getattr(schema.BuiltinOptions, kind):
-        raise NotCoveredError(f"its options are no {kind}")
-    table = getattr(schema, kind)()
-    table.Init(stored.Bytes, stored.Pos)
-    return understood(table)

@@ -161,6 +161,7 @@ class Evidence:
             matches |= (error <= self._rounding_bound) | both_overflow
         # A float is close if it is far nearer to the variant than the variant is to the reference.
         is_close = self._is_float & (error <= np.abs(predicted - self._expected) * _CLOSE_SHARE)
+        is_close &= np.isfinite(predicted)  # every error is within a share of an infinite distance
         if kind.allows_noise:
             matches |= is_close
         elif kind.is_failure:  # a permitted difference gets no such leeway
