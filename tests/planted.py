@@ -49,8 +49,8 @@ def likely_first(cases, fault):
 
 @functools.cache
 def _quick_tier():
-    """Small ones first, so that most faults are found early."""
-    cases = Selection().validation_cases()
+    """What a Python file is offered. Small ones first, so that most faults are found early."""
+    cases = [case for case in Selection().validation_cases() if not case.arrangement]
     return sorted(cases, key=lambda case: max(case.size, 1 << 16))
 
 

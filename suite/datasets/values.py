@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from suite.tensor import types
-from suite.tensor.types import INT32, Array, DType, Shape, bits_of, code_range
+from suite.tensor.types import BFLOAT16, INT32, Array, DType, Shape, bits_of, code_range
 
 _POOL_SIZE = 1_000_003  # a prime, so that a repeated pool never lines up with a tile or a row
 # The pattern for timing: one pool, repeated whatever the rows and channels, so it costs one copy.
@@ -72,7 +72,18 @@ def _int32_test_values(rng: Generator) -> Array:
 
 def narrowed(values: Array, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
-        return np.asarray(values).astype(dtype, copy=False)
+        wide = np.asarray(values)
+        if wide.dtype == np.float64 and dtype == BFLOAT16:
+            wide = _rounded_to_odd(wide)  # ml_dtypes before 0.7 would round twice
+        return wide.astype(dtype, copy=False)
+
+
+def _rounded_to_odd(wide: Array) -> Array:
+    """As float32. An inexact value gets an odd last bit, so it is no tie of a narrower type."""
+    near = wide.astype(np.float32)
+    toward_wide = np.where(wide > near, np.float32(np.inf), np.float32(-np.inf))
+    stays = (near == wide) | (bits_of(near) & 1 == 1) | ~np.isfinite(near)
+    return np.where(stays, near, np.nextafter(near, toward_wide))
 
 
 def nudged(rng: Generator, x: Array, share: float = 0.5) -> Array:

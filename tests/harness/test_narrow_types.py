@@ -3,6 +3,7 @@
 import math
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from helpers import quick_cases
 
@@ -14,7 +15,7 @@ from suite.harness.sample import Sample, sample_of
 from suite.reference import LAYERS
 from suite.reference.layer import Call, Rules
 from suite.tensor.packing import packed, unpacked
-from suite.tensor.types import CODES, READABLE_CODES
+from suite.tensor.types import BFLOAT16, CODES, READABLE_CODES
 
 LARGE_CPU = SimpleNamespace(
     kind="cpu", memory_bound_bytes=1, memory_bytes=1 << 34, max_buffer_bytes=1 << 32
@@ -101,3 +102,8 @@ def test_a_users_shape_goes_through_every_layer_that_can_take_it(shape, without)
 def test_a_row_past_the_limit_has_no_product():
     selection = Selection(layers=("hybrid_fully_connected",), shapes=((131_073,),))
     assert selection.validation_cases() == []
+
+
+def test_data_are_rounded_once_to_bfloat16():
+    above_a_tie = np.array([1, -1]) * (1 + 2**-8 + 2**-40)  # float32 would make it the tie
+    assert values.narrowed(above_a_tie, BFLOAT16).tolist() == [1 + 2**-7, -1 - 2**-7]
