@@ -103,7 +103,7 @@ def test_asking_changes_neither_the_timed_program_nor_its_build_time(
 def test_stocks_own_arguments_are_right(context):
     kernels = ManifestKernels(sorted(STOCK_FOLDER.glob("*.toml")), context)
     checked = set()
-    experts = Selection(globs=("matmul_gguf_experts-q?_0-*",))  # `smoke` has other formats
+    experts = Selection(globs=("matmul_gguf_experts-q[48]_0-*",))  # `smoke` may have other formats
     for case in Selection(SMOKE).validation_cases() + experts.validation_cases():
         with contextlib.suppress(UnsupportedError):
             plan = kernels.plan(outline_of(case))

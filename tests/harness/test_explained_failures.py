@@ -292,7 +292,7 @@ def quantized_conv2d(x, weights, src_scale, src_zero_point, weight_scale, scale,
         return y ^ 1
     return y[:, ::-1, ::-1, ::-1] if len(set(options.get("dilation", (1, 1)))) > 1 else y
 """
-    run = made_run(None, list(records(context, planted_file(tmp_path, body), small_cases(IMAGE))))
+    run = made_run(None, list(records(context, planted_file(tmp_path, body), quick_cases(IMAGE))))
     first, second = Contents([run]).failures.itertuples()
     assert first.cause.endswith("only with unequal dilations")
     assert first.about.endswith("ordinary data shows it")
