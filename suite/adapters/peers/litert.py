@@ -228,12 +228,8 @@ class LiteRT(Runtime):
         self._kernels = kernels
 
     def forms(self, problem: Problem) -> list[Form]:
-        require_offered(
-            "litert",
-            problem,
-            BUILDERS,
-            _BLOCK_TYPES if problem.layer.name == "matmul_blocks" else _TYPES,
-        )
+        types = _BLOCK_TYPES if problem.layer.name == "matmul_blocks" else _TYPES
+        require_offered("litert", problem, BUILDERS, types)
         if not problem.result.size:
             raise UnsupportedError("litert allocates no empty tensor")
         return [lambda: _LiteRTCase(problem, self._kernels)]

@@ -36,7 +36,7 @@ def _dynamic_product(graph: OnnxGraph) -> None:
     graph.output("y", y, (shape[0], len(weights)))
 
 
-def _block_product(graph: OnnxGraph) -> None:
+def _gguf_product(graph: OnnxGraph) -> None:
     """q4_0 is MatMulNBits' own format, but for the order of the codes within a block."""
     require_format("onnxruntime's MatMulNBits", graph.problem, "q4_0")
     data, q4_0 = graph.arrays["data"], format_of("q4_0")
@@ -160,7 +160,7 @@ def _qlinear_operands(graph: OnnxGraph, x: str, weights: Array, params: Paramete
 
 BUILDERS: dict[str, Builder] = {
     "hybrid_fully_connected": _dynamic_product,
-    "matmul_gguf": _block_product,
+    "matmul_gguf": _gguf_product,
     "matmul_blocks": _matmul_nbits,
     "quantized_fully_connected": _integer_product,
     "quantized_conv2d": _integer_product,

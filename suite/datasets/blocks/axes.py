@@ -4,6 +4,7 @@ A *scheme* is the types, the form of the zero points and the arithmetic. `quick`
 runtimes have kernels of their own, since each one costs builds. `full` lists all the others.
 """
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from random import Random
@@ -73,7 +74,9 @@ _WIDTHS = {LARGE: LARGE, HUGE_N: HUGE_N, TINY_N: TINY}  # by size, the key of SI
 
 def _sizes(levels: Levels, rng: Random) -> BlocksCase:
     size, block = levels["size"], levels["block"] or 96
-    blocks = -(-_LEAST_DEPTHS[size] // block) if size in _LEAST_DEPTHS else rng.choice((2, 3, 5))
+    blocks = (
+        math.ceil(_LEAST_DEPTHS[size] / block) if size in _LEAST_DEPTHS else rng.choice((2, 3, 5))
+    )
     k = blocks * block
     if levels["K"] == _SHORT_BLOCK:
         k += rng.choice([rest for rest in (3, 7, 16, 21, 32, 77) if rest < block])

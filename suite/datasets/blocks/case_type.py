@@ -177,7 +177,7 @@ class BlocksCase(ProductCase):
         wanted = blind.blocks if blind.blocks.any() else np.ones_like(blind.blocks)
         count = max(most_terms >> blind.effort, 1)
         x = activations.few_terms(draw.data_generator(), self.m, self.k, wanted, count)
-        return {**last.inputs, "x": x.astype(self.dtype).reshape(self.shape)}
+        return {**last.inputs, "x": values.narrowed(x, self.dtype).reshape(self.shape)}
 
     def expected(self, call: Call) -> Tensors:
         inputs = {**call.inputs, "codes": call.inputs["codes"][:_PERIOD]}

@@ -147,11 +147,12 @@ class Evidence:
 
     def _differences_inside(self, kind: DifferenceKind, region: Region | None) -> Array | bool:
         """For each difference, whether it lies in the region."""
-        if region and (kind, region) not in self._inside:
-            self._inside[kind, region] = np.asarray(self._regions(kind)[region])[
-                self.differences(kind)
-            ]
-        return self._inside[kind, region] if region else True
+        if region is None:
+            return True
+        if (kind, region) not in self._inside:
+            inside = np.asarray(self._regions(kind)[region])
+            self._inside[kind, region] = inside[self.differences(kind)]
+        return self._inside[kind, region]
 
     def _matches_returned(self, predicted: Array, kind: DifferenceKind) -> Array:
         matches, error = ~differs(predicted, self._returned), np.abs(predicted - self._returned)

@@ -26,8 +26,8 @@ def checked_target(
     target = target_for(context.info, options, tuning)
     if target.dot in NEED_NO_CHECK or target.cpu_shape:
         return target
-    targets = (replace(target, dot=dot) for dot in dots_of(context.info))
-    return next(each for each in targets if each.dot in NEED_NO_CHECK or _is_right(context, each))
+    *to_check, fallback = (replace(target, dot=dot) for dot in dots_of(context.info))
+    return next((choice for choice in to_check if _is_right(context, choice)), fallback)
 
 
 def plan_check(target: Target) -> Launch:
