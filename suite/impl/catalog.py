@@ -19,6 +19,7 @@ from suite.impl import (
     symm8,
 )
 from suite.impl.integer.plans import DepthwiseParameters
+from suite.impl.matmul.activations import ActivationParameters
 from suite.impl.runtime.design import Design
 from suite.impl.skeletons.map import MapParameters
 from suite.impl.skeletons.planning import BuildParameters
@@ -91,6 +92,7 @@ PARAMETERS = (  # the tuner tries settings in this order; those of the build mat
     RowParameters,
     ProductParameters,
     hybrid.HybridParameters,
+    ActivationParameters,
     DepthwiseParameters,
     BuildParameters,
 )

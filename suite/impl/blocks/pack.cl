@@ -3,10 +3,13 @@
 // Items go [panel][step][the panel's columns]. Spare columns and steps are zero.
 
 #include "vector.h"
-#include "padding.h"
+#include "../matmul/padding.h"
+#include "panels.h"
+#include "../matmul/packing.h"
 
 kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *codes, ulong count,
-                   uint columns, uint panel_width, uint steps, uint sign_bit, uint4 padding) {
+                   uint columns, uint panel_width, uint steps, uint sign_bit, uint by_lane,
+                   uint4 padding) {
   size_t item = get_global_id(0);
   if (item >= count) return;
   size_t lane = item % panel_width, panel_step = item / panel_width;
@@ -24,6 +27,8 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *codes
     uint in_byte = CODE_BITS == 8 ? 0 : CODE_BITS == 4 ? upper * 4 : j * 2;
     words[line] |= level << (at % 4 * 8 + in_byte);
   }
-  UNROLLED (uint line = 0; line < CODE_BITS; line++)
-    codes[(panel_step * CODE_BITS + line) * panel_width + lane] = words[line];
+  UNROLLED (uint line = 0; line < CODE_BITS; line++) {
+    uint place = place_in_step(line, lane, panel_width, by_lane && line < WIDE_LINES);
+    codes[panel_step * CODE_BITS * panel_width + place] = words[line];
+  }
 }

@@ -1,8 +1,6 @@
 // For one row, a launch to quantize it would cost a GPU as much as the product. So the product
 // takes the floats, and each work-group first makes codes and a scale of its own. WIDTH is 4.
 
-#include "rounding.h"
-
 #define LOADS_IN_FLIGHT 4
 
 DEFINE_FOLD(highest_of, float, FMAX)
@@ -22,8 +20,7 @@ INLINE float largest_magnitude(const global src_t *x, uint count, uint body) {
 }
 
 INLINE char4 codes_for(srcv stored, Divisor scale) {
-  floatv quotients = FMAX(nan_to_zero(quotient(widen(stored), scale)), (floatv)-127.0f);
-  return CONVERT(char, code_of(FMIN(quotients, (floatv)127.0f), /*zero_point=*/0, HALF_EVEN));
+  return CONVERT(char, symmetric_codes(widen(stored), scale));
 }
 
 // On entry p.x points to floats, but p's sizes are already those of the int8 codes. Returns `p`

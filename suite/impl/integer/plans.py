@@ -6,10 +6,19 @@ import math
 import numpy as np
 
 from suite.backend.launch import Constant, Launch, Scratch, Tensor, Value
+from suite.impl.integer.unfolding import unfolding_of
 from suite.impl.sizes import ceil_div, round_up
 from suite.impl.skeletons.map import MapParameters
-from suite.impl.skeletons.planning import CHUNK_BYTES, Dispatch, Kernel, launch_of, placed, values
-from suite.impl.skeletons.product import PackedBytes, as_uint_vector, plan_product
+from suite.impl.skeletons.planning import (
+    CHUNK_BYTES,
+    Dispatch,
+    Kernel,
+    Memory,
+    launch_of,
+    placed,
+    values,
+)
+from suite.impl.skeletons.product import PackedBytes, as_uint_vector, dot_macros, plan_product
 from suite.impl.skeletons.product.tiling import Sizes, native_width
 from suite.impl.tuning import LaunchParameters, Target, parameter
 from suite.reference.integer.operands import DOUBLE_ROUNDING, FLOAT, Parameters
@@ -23,7 +32,7 @@ class DepthwiseParameters(LaunchParameters, skeleton="depthwise"):
     group: int = parameter(cpu=(1,), any=(128, 64, 256))
     # How many neighbouring outputs share their loads: at a stride of 1, and at any other stride.
     strip: int = parameter(cpu=(4, 2, 7), gpu=(7, 2, 4), lanes=(2, 1, 4))
-    strided_strip: int = parameter(cpu=(4, 2, 7), any=(2, 1, 4))
+    strided_strip: int = parameter(cpu=(4, 2, 7), gpu=(7, 2, 1, 4), lanes=(2, 1, 4))
 
 
 class Product:
@@ -35,24 +44,33 @@ class Product:
         self._w_zero = params.weight_zero_point - (128 if weight_type == UINT8 else 0)
 
     def prepare(self, target: Target) -> list[Launch]:
-        return PackedBytes(target, self.sizes, row_sums=self._w_zero != 0).plan(self.weight_type)
+        unfolding = unfolding_of(target, self.sizes, self.params.src_zero_point)
+        sizes = unfolding.sizes if unfolding else self.sizes
+        return PackedBytes(target, sizes, row_sums=self._w_zero != 0).plan(self.weight_type)
 
     def plan(self, target: Target) -> list[Launch]:
-        sizes, params, w_zero = self.sizes, self.params, self._w_zero
+        if unfolding := unfolding_of(target, self.sizes, self.params.src_zero_point):
+            return [unfolding.launch, self._product(target, unfolding.sizes, unfolding.x)]
+        return [self._product(target, self.sizes, Tensor("x"))]
+
+    def _product(self, target: Target, sizes: Sizes, x: Memory) -> Launch:
+        params, w_zero = self.params, self._w_zero
         packed = PackedBytes(target, sizes, row_sums=w_zero != 0)
         # The kernel may add 128 to int8 x and to `padding`, which taps outside the image read.
         x_zero = params.src_zero_point + packed.offset_of(self.x_type)  # so x_zero gains it too
-        padding = np.full(round_up(sizes.depth, CHUNK_BYTES), params.src_zero_point, self.x_type)
+        padding = np.full(
+            round_up(sizes.tap_bytes, CHUNK_BYTES), params.src_zero_point, self.x_type
+        )
         # Over K elements, sum((x - x_zero) * (w - w_zero)) is K * x_zero * w_zero, which joins the
         # bias here, plus sum(x * w) - x_zero * sum(w) - w_zero * sum(x), which the kernel computes.
-        stages = _stage_table(params, extra_bias=sizes.taps * sizes.depth * x_zero * w_zero)
+        stages = _stage_table(params, extra_bias=sizes.taps * sizes.tap_bytes * x_zero * w_zero)
         zeros = Value(np.array([x_zero, w_zero], np.int32))
         constants = Constant(packed.by_column(*stages)), Constant(padding), _limits(params), zeros
         macros = {"X_SIGNED": int(self.x_type == INT8), "ROW_SUMS": int(w_zero != 0)}
         entry = "quantized_conv2d" if sizes.windows else "quantized_fully_connected"
         kernel = _kernel("products.cl", entry, UINT8, params, **macros)  # x is read as raw bytes
-        arguments = Tensor("x"), packed.weights, packed.sums, *constants
-        return [plan_product(target, kernel, packed.tiling, *arguments)]
+        arguments = x, packed.weights, packed.sums, *constants
+        return plan_product(target, kernel, packed.tiling, *arguments)
 
 
 class Depthwise(Product):
@@ -61,11 +79,11 @@ class Depthwise(Product):
     def prepare(self, target: Target) -> list[Launch]:
         outputs, padded_outputs = len(self.params.bias), self._padded_outputs(target)
         table = np.pad(_stage_table(self.params), ((0, 0), (0, padded_outputs - outputs)))
-        weights, stages = self._scratch(padded_outputs)
         sign_flip = 128 if self.weight_type == UINT8 else 0  # flipping this bit makes uint8 signed
         scalars = values(np.uint32, outputs, padded_outputs, self.sizes.taps, sign_flip)
-        zeros = values(np.int32, self._w_zero, self.params.src_zero_point)
-        arguments = *placed(Tensor("weights")), weights, Constant(table), stages, *scalars, *zeros
+        zeros = values(np.int32, self._w_zero, self.params.src_zero_point + self._x_offset)
+        buffers = *placed(Tensor("weights")), *self._scratch(padded_outputs), Constant(table)
+        arguments = *buffers, *scalars, *zeros
         kernel = Kernel("integer/pack_depthwise.cl", "pack_depthwise")
         return [launch_of(target, kernel, {}, arguments, Dispatch(items=padded_outputs, group=32))]
 
@@ -78,31 +96,49 @@ class Depthwise(Product):
         is_3x3 = (kernel_height, windows.kernel_width, windows.dilation_x) == (3, 3, 1)
         unrolled_stride = windows.stride_x if is_3x3 and windows.stride_x <= 2 else 0  # 0: a loop
         strip = settings.strip if windows.stride_x == 1 else settings.strided_strip  # output pixels
-        macros = {"STRIP": strip, "STRIDE": unrolled_stride}
-        kernel = _kernel("depthwise.cl", "depthwise", self.x_type, self.params, **macros)
+        # Two lines of outputs share their inputs if the second's windows start one tap further down.
+        shares_lines = unrolled_stride and windows.stride_y == windows.dilation_y
+        band_lines = 2 if shares_lines else 1
+        macros = {"STRIP": strip, "STRIDE": unrolled_stride, "LINES": band_lines}
+        macros["WINDOW_SUMS"] = int(bool(unrolled_stride and self._w_zero))
+        kernel = _kernel("depthwise.cl", "depthwise", UINT8, self.params, **macros)
 
         # In `sizes`, a row is an output pixel, a group is an input channel, and `columns` counts
-        # each input channel's outputs. `layer` fills depthwise.cl's struct Layer, in order.
-        lines = sizes.rows // windows.out_width  # the lines of output pixels, in all images
+        # each input channel's outputs. `layer` and `zeros` fill depthwise.cl's struct Layer.
+        images = sizes.rows // (windows.out_height * windows.out_width)
+        bands = images * ceil_div(windows.out_height, band_lines)
         layer = [*windows, kernel_height, sizes.groups, sizes.columns, padded_outputs]
-        buffers = *placed(Tensor("x")), *self._scratch(padded_outputs), *placed(Tensor("y"))
-        arguments = *buffers, *values(np.uint64, lines), as_uint_vector(layer), _limits(self.params)
+        x_zero = self.params.src_zero_point
+        zeros = np.array([x_zero + self._x_offset, self._w_zero, self._x_offset, 0], np.int32)
+        padding = Constant(np.full(lanes, x_zero, self.x_type))
+        tables = padding, *self._scratch(padded_outputs)
+        scalars = (
+            *values(np.uint64, bands),
+            as_uint_vector(layer),
+            Value(zeros),
+            _limits(self.params),
+        )
+        arguments = *placed(Tensor("x")), *tables, *placed(Tensor("y")), *scalars
 
-        strips_per_line = ceil_div(windows.out_width, strip)
-        items_per_line = 1 if target.cpu_shape else strips_per_line * (padded_outputs // lanes)
-        images = lines // windows.out_height
+        strips_per_band = ceil_div(windows.out_width, strip)
+        items_per_band = 1 if target.cpu_shape else strips_per_band * (padded_outputs // lanes)
         x_elements = images * windows.height * windows.width * sizes.groups
         # The longest of x, y and the weights decides between 32-bit and 64-bit indices.
         longest = max(x_elements, sizes.rows * padded_outputs, sizes.taps * padded_outputs)
-        work = Dispatch(lines * items_per_line, settings.group, count=longest)
-        return [launch_of(target, kernel, {"WIDTH": lanes}, arguments, work)]
+        work = Dispatch(bands * items_per_band, settings.group, count=longest)
+        return [launch_of(target, kernel, dot_macros(target), arguments, work)]
+
+    @property
+    def _x_offset(self) -> int:  # what the kernel adds to each code, to make it unsigned
+        return 128 if self.x_type == INT8 else 0
 
     def _padded_outputs(self, target: Target) -> int:
         return round_up(len(self.params.bias), native_width(target))
 
-    def _scratch(self, padded_outputs: int) -> tuple[Scratch, Scratch]:
+    def _scratch(self, padded_outputs: int) -> tuple[Scratch, Scratch, Scratch]:
         weights = Scratch("packed weights", self.sizes.taps * padded_outputs * INT16.itemsize)
-        return weights, Scratch("stages", 3 * padded_outputs * INT32.itemsize)
+        three_rows = 3 * padded_outputs * INT32.itemsize
+        return weights, Scratch("columns of weights", three_rows), Scratch("stages", three_rows)
 
 
 def plan_rescale(count: int, params: Parameters, target: Target) -> list[Launch]:
@@ -128,12 +164,14 @@ def _kernel(file: str, entry: str, src: DType, params: Parameters, **macros: int
     """A clamped code is stored as its low byte, so the build for uint8 serves int8 too."""
     dst = INT32 if params.output_stage is None else UINT8
     stage = {None: "NO_STAGE", FLOAT: "FLOAT"}.get(params.output_stage, "FIXED_POINT")
+    if stage == "FIXED_POINT" and (_fixed_point(params)[1] & 0xFF00).any():  # some `left` is not 0
+        stage = "AMPLIFYING"
     return Kernel(f"integer/{file}", entry, src, dst, {**macros, "STAGE": stage})
 
 
 def _limits(params: Parameters) -> Value:
-    """The kernels' argument `limits`: y's zero point, least and greatest code; x's zero point."""
-    return Value(np.array([params.zero_point, *params.clamp, params.src_zero_point], np.int32))
+    """The kernels' argument `limits`: y's zero point, least and greatest code, as an int4."""
+    return Value(np.array([params.zero_point, *params.clamp, 0], np.int32))
 
 
 def _stage_table(params: Parameters, extra_bias: int = 0) -> Array:
@@ -163,5 +201,5 @@ def _fixed_point(params: Parameters) -> tuple[Array, Array]:
     right = np.clip(-exponents - 1, 0, 30)
     # The second rounding belongs to the shift right, which only a negative exponent has.
     rounds_twice = (exponents < 0) & (params.output_stage == DOUBLE_ROUNDING)
-    shifts = left | (right << 8) | (rounds_twice.astype(np.int64) << 31)  # as stage.h unpacks them
+    shifts = right | (left << 8) | (rounds_twice.astype(np.int64) << 31)  # as stage.h unpacks them
     return multipliers, shifts

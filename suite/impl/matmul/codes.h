@@ -10,8 +10,10 @@ INLINE Codes load_codes(Product p, uint panel, uint step, uint column, uint j) {
   panel += FIRST_PANEL(p);
   const global uint *from = p.weights + step_start(p, panel, step, CODE_BITS);
   Codes codes;
-  if (CODE_BITS >= 4) codes.wide[0] = codes.wide[1] = line_at(from, j, column);
-  if (CODE_BITS == 8) codes.wide[1] = line_at(from, j + 4, column);
+  // Laid out by lane, the four lines of a vector of columns are adjacent: see panels.h.
+  uint line = TENSOR_CORES ? 0 : j, place = TENSOR_CORES ? (column + j) * 4 : column;
+  if (CODE_BITS >= 4) codes.wide[0] = codes.wide[1] = line_at(from, line, place);
+  if (CODE_BITS == 8) codes.wide[1] = line_at(from, line + 4, place);
   if (CODE_BITS & 2)
     UNROLLED (uint upper = 0; upper < 2; upper++)
       codes.two_bits[upper] = line_at(from, TWO_BITS_AT + upper, column);

@@ -35,19 +35,34 @@ INLINE floatv level_in(uintv levels, uint byte) {
   return as_floatv(bits) - (ROUNDING_MAGIC + ZERO);
 }
 
-INLINE Weights decoded(Stored stored, uint part) {
-  // Parts j and j + 4 share stored.codes[j], and lie in the first and second half of the step.
-  uint which_half = part / 4, j = part % 4;
-  uintv levels = levels_of(stored.codes[j], j, which_half);  // j also locates the codes' top bits
-  floatv scale = stored.scales.scale[which_half];
+// Parts j and j + 4 share their `codes`, and lie in the first and second half of the step.
+INLINE Weights decoded_part(Codes codes, StoredScales stored, uint j, uint which_half) {
+  uintv levels = levels_of(codes, j, which_half);
+  Scales scales = scales_of(stored);
   Weights weights;
   UNROLLED (uint byte = 0; byte < 4; byte++) {
-    floatv level = level_in(levels, byte);
+    floatv level = level_in(levels, byte), scale = scales.scale[which_half];
     if (!HAS_MINIMUM) weights.values[byte] = level * scale;
-    else weights.values[byte] = multiply_add(level, scale, -stored.scales.minimum[which_half]);
+    else weights.values[byte] = multiply_add(level, scale, -scales.minimum[which_half]);
   }
   return weights;
 }
+
+INLINE Weights decoded(Stored stored, uint part) {
+  return decoded_part(stored.codes[part % 4], stored.scales, part % 4, part / 4);
+}
+
+#if SKELETON == LOCAL_TILES  // a stage is one step
+typedef struct { Codes codes; StoredScales scales; } Piece;
+
+INLINE Piece load_piece(Product p, uint panel, uint step, uint column, uint j) {
+  return (Piece){load_codes(p, panel, step, column, j), load_scales(p, panel, step, column)};
+}
+
+INLINE Weights part_of(Piece loaded, uint j, uint which_half) {
+  return decoded_part(loaded.codes, loaded.scales, j, which_half);
+}
+#endif
 
 INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
   UNROLLED (uint at = 0; at < 4; at++)

@@ -40,7 +40,7 @@ INLINE floatv plus_scaled(floatv sums, uintv dots, uint4 terms, Scales scales, u
 typedef struct { Codes codes; StoredScales scales[2]; } Stored;
 typedef struct { uintv levels[2]; Scales scales[2]; } Weights;
 
-INLINE Stored load_weights(Product p, uint panel, uint step, uint lane) {
+INLINE Stored load_weights(Product p, uint panel, uint step, uint lane, uint vector) {
   // The MMA instruction has a lane supply one word of 4 columns, and receive the sums of 8 columns.
   uint input_column = (lane / 4) * 4, word = lane % 4, sum_column = (lane % 4) * 8;
   return (Stored){load_codes(p, panel, step, input_column, word),
@@ -73,13 +73,21 @@ INLINE void add_products(Sums sums[2][2], uint4 x_codes, const local uint4 *x[2]
 
 #define PARTS 1  // tiles.h decodes a whole step at once
 
+#if OWN_X
+#include "own_x.h"
+#endif
+
 typedef struct { uint4 codes[2], terms; } Inputs;
 typedef struct { uintv levels[2][4]; Scales scales; } Weights;
 
 INLINE uint whole_steps(Product p) { return p.tap_steps; }
 
-INLINE Inputs load_inputs(Product p, const global uchar *row, uint step, uint part, bool is_whole) {
+INLINE Inputs load_inputs(Product p, XPointer row, uint step, uint part, bool is_whole) {
+#if OWN_X
+  const local uint4 *from = (const local uint4 *)row + step * 3;
+#else
   const global uint4 *from = (const global uint4 *)row + (size_t)step * 3;
+#endif
   return (Inputs){{from[0], from[1]}, from[2]};
 }
 
@@ -88,7 +96,7 @@ INLINE Weights decoded(Stored stored, uint part) {
   UNROLLED (uint upper = 0; upper < 2; upper++)  // the step's first 16 weights, then its last 16
     UNROLLED (uint j = 0; j < 4; j++)
       weights.levels[upper][j] = levels_of(stored.codes[j], j, upper);
-  weights.scales = stored.scales;
+  weights.scales = scales_of(stored.scales);
   return weights;
 }
 

@@ -5,6 +5,7 @@
 #include "storage.h"
 #include "../gguf/gguf_decode.h"
 #include "packing.h"
+#include "panels.h"
 
 // Turns an element's index in its block into the arguments (part, slice, at) of gguf_decode.h.
 #define PLACE(element) \
@@ -54,7 +55,7 @@ INLINE void pack_step(const global uchar *block, uint first, uint words[CODE_BIT
 
 kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *codes,
                    global ushort *scales, global uint *block_scales, ulong count, uint columns,
-                   uint depth, uint panel_width, uint panels, uint steps) {
+                   uint depth, uint panel_width, uint panels, uint steps, uint by_lane) {
   size_t item = get_global_id(0), runs = (steps + 7) / 8;
   if (item >= count) return;  // `count` is the work-items needed, and `depth` is K
   size_t lane = item % panel_width, run = item / panel_width % runs;
@@ -72,8 +73,10 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *codes
       if (HAS_BLOCK_SCALES) run_scales |= scale_and_minimum(block) << (block_in_run * 16);
     }
     size_t at = panel * steps + step;  // counts the steps of all panels
-    UNROLLED (uint line = 0; line < CODE_BITS; line++)
-      codes[(at * CODE_BITS + line) * panel_width + lane] = words[line];
+    UNROLLED (uint line = 0; line < CODE_BITS; line++) {
+      uint place = place_in_step(line, lane, panel_width, by_lane && line < WIDE_LINES);
+      codes[at * CODE_BITS * panel_width + place] = words[line];
+    }
     UNROLLED (uint line = 0; line < SCALE_LINES; line++)
       scales[(at * SCALE_LINES + line) * panel_width + lane] = two_shorts >> (line * 16);
   }

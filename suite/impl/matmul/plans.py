@@ -1,6 +1,6 @@
 """The launches of the GGUF products. A step is 32 elements of K.
 
-pack.cl runs once. A run is then activations.cl for int8, route.cl for many tokens, and matmul.cl.
+pack.cl runs once. A run is then activations.cl if need be, route.cl for many tokens, and matmul.cl.
 A *pair* is one of a token's experts, and so a row of y.
 """
 
@@ -11,17 +11,16 @@ import numpy as np
 
 from suite.backend.launch import Launch, Scratch, Tensor, Value
 from suite.impl.gguf import format_macros
+from suite.impl.matmul.activations import STEP, Activations
 from suite.impl.sizes import ceil_div
 from suite.impl.skeletons.planning import Dispatch, Kernel, Memory, launch_of, placed, values
 from suite.impl.skeletons.product import plan_product
-from suite.impl.skeletons.product.tiling import BLOCKS, FLOATS, Sizes, Tiling, tiling_of
+from suite.impl.skeletons.product.tiling import TILES, Tiling
 from suite.impl.tuning import Target
 from suite.reference.gguf.operands import BlockFormat
-from suite.tensor.types import FLOAT32, INT8, INT16, INT32, Shape
+from suite.tensor.types import FLOAT32, INT16, INT32, Shape
 
-STEP, QUANTIZED_STEP_BYTES = 32, 48  # a quantized step has 32 codes, then its scale and sums
 _STEPS_IN_RUN = 8  # that share a word of block scales
-CPU_STEPS = 512  # the steps of x that one of a CPU's work-items quantizes
 _BY_SHARE, _BY_PAIR, _BY_EXPERT = range(3)  # the methods of stack.h
 _TILE_WORDS = 3  # in route.cl's description of a tile
 
@@ -38,7 +37,8 @@ class GgufProduct:
     def prepare(self, target: Target) -> list[Launch]:  # packs the weights, once
         tiling = self._tiling(target)
         item_count = self.matrices * tiling.padded_columns * ceil_div(tiling.steps, _STEPS_IN_RUN)
-        extents = self.columns, self.x[-1], tiling.panel, tiling.panels, tiling.steps
+        layout = tiling.panel, tiling.panels, tiling.steps, tiling.on_tensor_cores
+        extents = self.columns, self.x[-1], *layout
         buffers = *placed(Tensor("data")), *self._tables(tiling)
         arguments = *buffers, *values(np.uint64, item_count), *values(np.uint32, *extents)
         kernel = Kernel("matmul/pack.cl", "pack_gguf", macros=self._macros)
@@ -46,15 +46,14 @@ class GgufProduct:
         return [launch_of(target, kernel, {"WIDTH": 4}, arguments, work)]  # a word's 4 codes
 
     def plan(self, target: Target) -> list[Launch]:
-        tiling, launches = self._tiling(target), []
+        tiling, activations = self._tiling(target), self._activations
+        if self._method != _BY_EXPERT:
+            tiling = activations.in_own_copies(target, tiling)
+        launches, x, _ = activations.plan(target, tiling)
         codes, scales, block_scales = self._tables(tiling)
-        macros = {**self._macros, "QUANTIZED": int(self._quantizes)}
+        macros = {**self._macros, "QUANTIZED": int(activations.are_quantized)}
         is_stack = bool(self.ids) or self.matrices > 1
-        macros["IS_STACK"] = int(is_stack or not tiling.macros["TENSOR_CORES"])
-        x: Memory = Tensor("x")
-        if self._quantizes:
-            x = Scratch("quantized x", math.prod(self.x[:-1]) * tiling.sizes.tap_bytes)
-            launches.append(self._quantize_x(target, x))
+        macros["IS_STACK"] = int(is_stack or tiling.skeleton == TILES)
         picks: Memory = Tensor("ids") if self.ids else scales  # without ids, any buffer will do
         if self._method == _BY_EXPERT:
             # Each product is now one tile. route.cl says why so many are always enough.
@@ -63,15 +62,16 @@ class GgufProduct:
             tiling = replace(tiling, sizes=sizes)
             picks = Scratch("routes", (tiles * _TILE_WORDS + self._pairs) * INT32.itemsize)
             launches.append(self._route(target, picks, tiling.height))
-            if tiling.macros["TENSOR_CORES"]:
+            if tiling.on_tensor_cores:
                 macros["SHORT_TILES"] = 1
         kernel = Kernel("matmul/matmul.cl", "matmul_gguf", macros=macros)
         tables = scales, block_scales, *placed(picks), self._stack(tiling)
         return [*launches, plan_product(target, kernel, tiling, x, codes, *tables)]
 
     @property
-    def _quantizes(self) -> bool:
-        return self.is_int8 and self.x[-1] > 0  # a sum of no terms runs as float32
+    def _activations(self) -> Activations:
+        rows, depth, format = math.prod(self.x[:-1]), self.x[-1], self.format
+        return Activations(rows, depth, FLOAT32, self.is_int8, STEP, format.zero, format.sub_block)
 
     @property
     def _pairs(self) -> int:
@@ -93,10 +93,7 @@ class GgufProduct:
         else:  # most experts get fewer rows than the mean and one standard deviation
             mean = self._pairs / self.matrices
             rows, products = math.ceil(mean + math.sqrt(mean)), min(self.matrices, self._pairs)
-        depth = self.x[-1]
-        step_bytes = QUANTIZED_STEP_BYTES if self._quantizes else STEP * FLOAT32.itemsize
-        sizes = Sizes(rows, self.columns, depth, depth // STEP * step_bytes, products=products)
-        return tiling_of(target, BLOCKS if self._quantizes else FLOATS, sizes)
+        return self._activations.tiling(target, rows, self.columns, products)
 
     def _stack(self, tiling: Tiling) -> Value:
         """The fields of `Stack` in stack.h, as a uint8."""
@@ -132,17 +129,6 @@ class GgufProduct:
         }
         columns = self.matrices * tiling.padded_columns
         return [Scratch(name, max(columns * size, 4)) for name, size in bytes_per_column.items()]
-
-    def _quantize_x(self, target: Target, quantized_x: Scratch) -> Launch:
-        steps = quantized_x.nbytes // QUANTIZED_STEP_BYTES
-        steps_per_item, group = (CPU_STEPS, 1) if target.cpu_shape else (1, 64)
-        # The kernel also stores a term with the sum of x's codes, for each scale of the weights.
-        has_two_scales = self.format.sub_block < STEP
-        scalars = *values(np.uint64, steps), *values(np.int32, self.format.zero, has_two_scales)
-        kernel = Kernel("matmul/activations.cl", "quantize_activations", FLOAT32, INT8)
-        arguments = *placed(Tensor("x")), quantized_x, *scalars
-        work = Dispatch(ceil_div(steps, steps_per_item), group)
-        return launch_of(target, kernel, {"VECTORS": steps_per_item}, arguments, work)
 
     def _route(self, target: Target, routes: Scratch, height: int) -> Launch:
         group = 1 if target.cpu_shape else target.group(256)

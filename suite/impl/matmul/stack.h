@@ -6,8 +6,8 @@
 //   BY_PAIR    pair i alone. `picks` holds each pair's id
 //   BY_EXPERT  tile i of the pairs, which route.cl has sorted by expert into `picks`
 //
-// These are arguments and not macros, so that all three share their builds. But tensor cores have
-// no registers to spare, so there a plain product is built with IS_STACK 0.
+// These are arguments and not macros, so that all three share their builds. But only tiles.h has
+// registers to spare, so elsewhere a plain product is built with IS_STACK 0.
 
 #define BY_SHARE 0
 #define BY_PAIR 1

@@ -10,6 +10,8 @@
 //   DIGITS, BIAS, LARGEST  the fields of a Minifloat
 // PACK is the elements in one TYPE, such as 2 for int4. On a CPU, such types have a WIDTH of 16.
 
+#pragma once
+
 #include "vector.h"
 #include "floats.h"
 

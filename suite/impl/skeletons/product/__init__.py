@@ -41,6 +41,7 @@ def plan_product(
     )
     macros = {
         **dot_macros(target),
+        "SKELETON": tiling.skeleton,
         "PANEL": tiling.panel,
         "STEP_WORDS": tiling.step_words,
         "USES_LOCAL": int(tiling.local_bytes > 0),
@@ -70,7 +71,6 @@ class PackedBytes:
     def __init__(self, target: Target, sizes: Sizes, row_sums: bool = False) -> None:
         self.tiling = tiling = tiling_of(target, BYTES, sizes, row_sums)
         self._target, self._sizes = target, sizes
-        self._on_tensor_cores = bool(tiling.macros["TENSOR_CORES"])
         self._all_columns = sizes.groups * tiling.padded_columns  # of all groups, with padding
         self._words = tiling.steps * tiling.step_words  # in a column
         self.weights = Scratch("packed weights", self._all_columns * self._words * INT32.itemsize)
@@ -78,7 +78,7 @@ class PackedBytes:
 
     def offset_of(self, dtype: DType) -> int:
         """What the kernel adds to each code of an x of this type."""
-        return 128 if dtype == INT8 and not self._on_tensor_cores else 0
+        return 128 if dtype == INT8 and not self.tiling.on_tensor_cores else 0
 
     def by_column(self, *arrays: Array) -> Array:
         """A table with a row for each array of per-channel 32-bit values, padded to panels."""
@@ -92,11 +92,11 @@ class PackedBytes:
         """The launch of pack_bytes.cl, whose opening comment explains the scalar arguments."""
         sizes, tiling = self._sizes, self.tiling
         # `tap_length` counts chunks of 4 words on tensor cores, and steps otherwise.
-        tap_words = tiling.tap_length * (4 if self._on_tensor_cores else tiling.step_words)
+        tap_words = tiling.tap_length * (4 if tiling.on_tensor_cores else tiling.step_words)
         column_sizes = self._all_columns, sizes.columns, tiling.padded_columns, tiling.panel
         k_sizes = self._words, sizes.taps, tap_words, sizes.depth
         sign_flip = 0 if dtype == INT8 else 128  # flipping this bit makes uint8 signed
-        scalars = values(np.uint32, *column_sizes, *k_sizes, sign_flip)
+        scalars = values(np.uint32, *column_sizes, *k_sizes, sign_flip, tiling.on_tensor_cores)
         arguments = *placed(Tensor("weights")), self.weights, self.sums, *scalars
         kernel = Kernel("skeletons/product/pack_bytes.cl", "pack_bytes")
         work = Dispatch(items=self._all_columns, group=32)

@@ -30,10 +30,8 @@ INLINE Stored ones(void) {  // the product with these weights is a row's own sum
 
 #include "mma.h"
 
-INLINE Stored load_weights(Product p, uint panel, uint step, uint lane) {
-  // As mma.h asks, a lane takes words `word` and `word` + 4 of the step's 8, for four columns.
-  uint word = lane % 4, first_column = lane / 4 * 4;
-  const global uint *from = p.weights + step_start(p, panel, step, 8) + word * PANEL + first_column;
+INLINE Stored load_weights(Product p, uint panel, uint step, uint lane, uint vector) {
+  const global uint *from = p.weights + step_start(p, panel, step, 8) + (vector * 32 + lane) * 4;
   return (Stored){{vector_at(from), vector_at(from + 4 * PANEL)}};
 }
 
@@ -56,6 +54,16 @@ INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
     stored.words[word] = line_at(from, word, column);
   return stored;
 }
+
+#if SKELETON == LOCAL_TILES  // a stage is four steps, and a piece is one of them
+typedef Stored Piece;
+
+INLINE Piece load_piece(Product p, uint panel, uint first_step, uint column, uint piece) {
+  return load_weights(p, panel, MIN_OF(first_step + piece, p.steps - 1), column);
+}
+
+INLINE Weights part_of(Piece loaded, uint piece, uint nth) { return loaded; }
+#endif
 
 INLINE uint whole_steps(Product p) {  // a tap's steps that plain loads can read. A GPU's must align
   return (CPU_SHAPE || taps_are_aligned(p, 16)) ? p.tap_bytes / (4 * STEP_WORDS) : 0;

@@ -9,6 +9,20 @@
 
 #include "dot.h"
 
+#define TILES 1
+#define LOCAL_TILES 2
+#define WARP_TILES 3
+#define TENSOR_CORES (SKELETON == WARP_TILES)
+
+#ifndef OWN_X
+#define OWN_X 0
+#endif
+#if OWN_X  // each work-group makes its own form of x, in local memory: see tiles.h
+typedef const local uchar *XPointer;
+#else
+typedef const global uchar *XPointer;
+#endif
+
 #ifndef X_ROW  // a layer whose rows are scattered defines where row `number` lies in x and in y
 #define X_ROW(p, number) (number)
 #define Y_ROW(p, number) (number)

@@ -4,17 +4,18 @@
 // work-item takes one column: `number` among the padded `all_columns`, and `column` in its group.
 
 #include "vector.h"
+#include "panels.h"
 
 kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *packed,
                    global int *sums, uint all_columns, uint group_columns, uint padded_columns,
                    uint panel_width, uint words, uint taps, uint tap_words, uint depth,
-                   uint sign_flip) {
+                   uint sign_flip, uint by_lane) {
   uint number = get_global_id(0), column = number % padded_columns;
   if (number >= all_columns) return;
   uint taps_to_read = column < group_columns ? taps : 0;  // a column of padding never uses `from`
   size_t group = number / padded_columns;
   size_t from = src_offset + (group * group_columns + column) * taps_to_read * depth;
-  packed += (size_t)(number / panel_width) * words * panel_width + number % panel_width;
+  packed += (size_t)(number / panel_width) * words * panel_width;
   int sum = 0;
   // One flat loop over the column's `words`, four at a time, as some drivers limit the iterations.
   // `first` is the first of the four, and `in_tap` is the next byte's position within its tap.
@@ -27,7 +28,8 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *packe
         word |= (uint)as_uchar(code) << byte * 8;
         sum += code;
       }
-      if (first + n < words) packed[(size_t)(first + n) * panel_width] = word;
+      uint place = place_in_step(n, number % panel_width, panel_width, by_lane);
+      if (first + n < words) packed[(size_t)first * panel_width + place] = word;
       in_tap += 4;
       if (in_tap == 4 * tap_words) { in_tap = 0; tap++; from += depth; }
     }

@@ -12,10 +12,10 @@
 //   Columns, columns_at     what the epilogue needs for a vector of columns
 //   epilogue                from sums to outputs
 //   PROLOGUE                optional: statements that may change `p` and `work_group`, or return
-//   and what tiles.h or tensor_cores.h names
+//   and what the skeleton names
 // The build defines:
-//   TENSOR_CORES  1 for tensor_cores.h, 0 for tiles.h
-//   ROW_SUMS      1 if the epilogue needs each row's own sum. It is the product with `ones()`
+//   SKELETON  TILES, LOCAL_TILES or WARP_TILES, for tiles.h, local_tiles.h or tensor_cores.h
+//   ROW_SUMS  1 if the epilogue needs each row's own sum. It is the product with `ones()`
 
 #define TILE_N (VECTORS + ROW_SUMS)  // a tile's vectors of sums; the row's own sum comes last
 #define ROW_SUM(sums) (sums)[TILE_N - 1]  // without ROW_SUMS, the epilogue ignores this
@@ -36,7 +36,7 @@ INLINE Corner corner_of(Product p, index_t number, index_t height, uint width, b
 }
 
 INLINE global dst_t *output_at(Product p, index_t row, uint group, uint column) {
-  return p.y + ((size_t)Y_ROW(p, row) * p.groups + group) * p.columns + column;
+  return p.y + (group * p.columns + column) + (size_t)Y_ROW(p, row) * (p.groups * p.columns);
 }
 
 INLINE bool outputs_are_aligned(Product p, uint count) {  // to `count` elements, a power of two
@@ -53,6 +53,8 @@ INLINE void store_outputs(Product p, index_t row, uint group, uint column, dstv 
 
 #if TENSOR_CORES
 #include "tensor_cores.h"
+#elif SKELETON == LOCAL_TILES
+#include "local_tiles.h"
 #else
 #include "tiles.h"
 #endif

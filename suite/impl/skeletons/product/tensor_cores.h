@@ -1,11 +1,11 @@
-// A work-group of warps on NVIDIA's tensor cores (mma.h). A panel is 32 columns, a step 32 elements
-// of K, and a chunk 16 bytes of x. A tap is one pixel of a convolution's window, or a matrix's row.
+// A work-group of warps on NVIDIA's tensor cores (mma.h). A panel is VECTORS times 32 columns,
+// a step 32 elements of K, and a chunk 16 bytes of x. A tap is one pixel of a convolution's window, or a matrix's row.
 // A stage is the steps that the work-group multiplies between two barriers. Later stages of x are
 // copied in the background into a ring of STAGES buffers in local memory. Weights go straight into
 // registers, a stage ahead. The including file defines `add_products`.
 //
 //   TILE_M                     a warp's blocks of 16 rows
-//   TILE_N                     a block's sets of sums: 1 for the panel, and 1 more with ROW_SUMS
+//   TILE_N                     a block's sets of sums: VECTORS, and 1 more with ROW_SUMS
 //   WARPS_M, WARPS_N, WARPS_K  how many warps share the rows, the columns and a stage's steps
 //   STEPS                      a warp's steps in a stage
 //   STEP_CHUNKS                a row's chunks in a step: two of codes, and any scale in a third
@@ -19,6 +19,9 @@
 #define ROW_CHUNKS (WARPS_K * STEPS * STEP_CHUNKS)  // of one row in one stage
 #define STAGE_CHUNKS (HEIGHT * ROW_CHUNKS)
 #define PITCH (ROW_CHUNKS | 1)  // an odd number spreads the rows over the banks of local memory
+#ifndef EARLY_COLUMNS
+#define EARLY_COLUMNS 0
+#endif
 #define COPIES ((STAGE_CHUNKS + GROUP - 1) / GROUP)
 
 INLINE uint address_of(const local uint4 *chunk) { return (uint)(size_t)chunk; }
@@ -70,9 +73,11 @@ INLINE void start_copying_x(Product p, const Row rows[COPIES], local uint4 *ring
   __asm__ volatile("cp.async.commit_group;");  // even past the last stage, since waits count these
 }
 
-INLINE void load_stage_weights(Product p, Stored stored[STEPS], uint panel, uint first, uint lane) {
+INLINE void load_stage_weights(Product p, Stored stored[STEPS][VECTORS], uint panel, uint first,
+                               uint lane) {
   UNROLLED (uint step = 0; step < STEPS; step++)
-    stored[step] = load_weights(p, panel, first + step, lane);
+    UNROLLED (uint n = 0; n < VECTORS; n++)
+      stored[step][n] = load_weights(p, panel, first + step, lane, n);
 }
 
 // This lane's share of 16 rows by 32 bytes of x, laid out as mma.h's instruction takes it.
@@ -100,16 +105,28 @@ INLINE void gather(Sums sums[TILE_N][2][2], local uint4 *shared, uint item) {
   }
 }
 
-INLINE void store_eight(Product p, index_t row, uint group, uint column, dstv low, dstv high) {
+// Stores a lane's outputs. Its rows are 8 apart, and it has 8 * VECTORS adjacent columns of each.
+INLINE void store_tile(Product p, index_t row, uint group, uint column,
+                       const dstv outputs[2 * TILE_M][2 * VECTORS]) {
 #if DST_BITS == 8
-  if (outputs_are_aligned(p, 8)) {
-    if (column < p.columns)
-      *(global uint2 *)output_at(p, row, group, column) = (uint2)(as_uint(low), as_uint(high));
+  if (outputs_are_aligned(p, 8 * VECTORS)) {
+    if (column >= p.columns) return;
+    UNROLLED (uint m = 0; m < 2 * TILE_M; m++) {
+      if (row + m * 8 >= p.rows) continue;
+      global dst_t *to = output_at(p, row + m * 8, group, column);
+      uint2 first = (uint2)(as_uint(outputs[m][0]), as_uint(outputs[m][1]));
+#if VECTORS == 1
+      *(global uint2 *)to = first;
+#else
+      *(global uint4 *)to = (uint4)(first, as_uint(outputs[m][2]), as_uint(outputs[m][3]));
+#endif
+    }
     return;
   }
 #endif
-  store_outputs(p, row, group, column, low);
-  store_outputs(p, row, group, column + 4, high);
+  UNROLLED (uint m = 0; m < 2 * TILE_M; m++)
+    UNROLLED (uint n = 0; n < 2 * VECTORS; n++)
+      if (row + m * 8 < p.rows) store_outputs(p, row + m * 8, group, column + n * 4, outputs[m][n]);
 }
 
 // Work-group `number` computes its tile. `height` and `slices` serve only the variant in tiles.h.
@@ -122,20 +139,28 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
   uint first_row = warp / WARPS_N % WARPS_M * (16 * TILE_M);
   uint first_step = warp / (WARPS_N * WARPS_M) * STEPS;
 
-  Stored stored[STEPS], next[STEPS];  // the weights of this stage, and of the next
+  Stored stored[STEPS][VECTORS], next[STEPS][VECTORS];  // the weights of this stage, and of the next
   load_stage_weights(p, next, panel, first_step, lane);
   Row rows[COPIES];
   UNROLLED (uint copy = 0; copy < COPIES; copy++)
     rows[copy] = row_of(p, corner.row + (item + copy * GROUP) / ROW_CHUNKS, corner.group);
   NOT_UNROLLED (uint stage = 0; stage < STAGES - 1; stage++)
     start_copying_x(p, rows, shared, stage, stage_count, item);
+  // `columns_at` counts the columns of all groups, padded to panels. `store_tile` counts from the
+  // start of `corner.group`, the convolution's group.
+  uint column = warp_n * PANEL + lane % 4 * (8 * VECTORS);
+  Columns columns[2 * VECTORS];
+  if (EARLY_COLUMNS)
+    UNROLLED (uint n = 0; n < 2 * VECTORS; n++)
+      columns[n] = columns_at(p, corner.panel * PANEL + column + n * 4);
 
   Sums sums[TILE_M][TILE_N][2][2];  // the last two: [upper or lower 8 rows][left or right vector]
   UNROLLED (uint m = 0; m < TILE_M; m++)
     UNROLLED (uint at = 0; at < TILE_N * 4; at++) sums[m][at / 4][at / 2 % 2][at % 2] = 0;
 
   NOT_UNROLLED (uint stage = 0; stage < stage_count; stage++) {
-    UNROLLED (uint step = 0; step < STEPS; step++) stored[step] = next[step];
+    UNROLLED (uint step = 0; step < STEPS; step++)
+      UNROLLED (uint n = 0; n < VECTORS; n++) stored[step][n] = next[step][n];
     // These loads must precede the barrier, or the compiler moves them to the end of the stage.
     uint next_stage = MIN_OF(stage + 1, stage_count - 1);
     load_stage_weights(p, next, panel, next_stage * (WARPS_K * STEPS) + first_step, lane);
@@ -146,9 +171,9 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
     const local uint4 *x = shared + (stage % STAGES * HEIGHT + first_row) * PITCH;
     UNROLLED (uint step = 0; step < STEPS; step++) {
       Weights weights[TILE_N];
-      weights[0] = decoded(stored[step], lane);
+      UNROLLED (uint n = 0; n < VECTORS; n++) weights[n] = decoded(stored[step][n], lane);
 #if ROW_SUMS
-      weights[1] = ones();  // the product with these is each row's own sum
+      weights[VECTORS] = ones();  // the product with these is each row's own sum
 #endif
       UNROLLED (uint m = 0; m < TILE_M; m++) {
 #ifdef SHORT_TILES
@@ -165,17 +190,15 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
 
   if (WARPS_K > 1) UNROLLED (uint m = 0; m < TILE_M; m++) gather(sums[m], shared, item);
   if (first_step > 0) return;  // only the first of the warps that share K has the totals
-  // Each lane has 8 adjacent columns. `columns_at` counts the columns of all groups, padded to
-  // panels. `store_eight` counts from the start of `corner.group`, the convolution's group.
-  uint column = warp_n * PANEL + lane % 4 * 8;
-  Columns left = columns_at(p, corner.panel * PANEL + column);
-  Columns right = columns_at(p, corner.panel * PANEL + column + 4);
-  UNROLLED (uint at = 0; at < 2 * TILE_M; at++) {
-    index_t row = corner.row + first_row + at * 8 + lane / 4;
-    if (row >= p.rows) continue;
-    uint m = at / 2, h = at % 2;  // which 16 rows, and which half. sums[m][0] is the panel's sums
-    store_eight(p, row, corner.group, corner.column + column,
-                epilogue(p, left, row, sums[m][0][h][0], ROW_SUM(sums[m])[h][0].s0),
-                epilogue(p, right, row, sums[m][0][h][1], ROW_SUM(sums[m])[h][0].s0));
+  index_t row = corner.row + first_row + lane / 4;
+  dstv outputs[2 * TILE_M][2 * VECTORS];
+  UNROLLED (uint n = 0; n < 2 * VECTORS; n++) {
+    if (!EARLY_COLUMNS) columns[n] = columns_at(p, corner.panel * PANEL + column + n * 4);
+    UNROLLED (uint at = 0; at < 2 * TILE_M; at++) {
+      uint m = at / 2, h = at % 2;  // which 16 rows, and which half of them
+      outputs[at][n] = epilogue(p, columns[n], MIN_OF(row + at * 8, p.rows - 1),
+                                sums[m][n / 2][h][n % 2], ROW_SUM(sums[m])[h][0].s0);
+    }
   }
+  store_tile(p, row, corner.group, corner.column + column, outputs);
 }

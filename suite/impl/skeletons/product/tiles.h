@@ -6,6 +6,9 @@
 //   TILE_M, VECTORS  a tile's rows, and its vectors of columns. TILE_N adds one if ROW_SUMS
 //   STEPS            the factor by which the loop over K is unrolled
 //   PANEL_LANES      1 on a CPU, where a work-item takes several tiles, one below the other
+//   LOADS_AHEAD      1 to load weights STEPS steps ahead, where a plain matrix has few rows
+//   OWN_X            1 if the including file's `make_own_x` puts x into local memory, to spare a
+//                    launch, and its `own_row` finds a row there. It needs LOADS_AHEAD
 //
 // The including file defines `Stored`, `Weights` and `decoded`, as product.h says, and also:
 //   PARTS                 into how many parts a step is decoded, to spare registers
@@ -16,14 +19,16 @@
 
 #define GROUP_ATTRIBUTE  // the kernel takes work-groups of any size
 
-INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], const global uchar *x[TILE_M],
-                     uint panel, uint column, uint step, uint in_tap, bool is_whole) {
-  Stored stored[TILE_N];
+INLINE void load_step(Product p, Stored stored[TILE_N], uint panel, uint column, uint step) {
   UNROLLED (uint n = 0; n < VECTORS; n++)
     stored[n] = load_weights(p, panel, step, column + n * WIDTH);
 #if ROW_SUMS
   stored[VECTORS] = ones();  // so the last vector of sums has the row's own sum in every lane
 #endif
+}
+
+INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], XPointer x[TILE_M],
+                     const Stored stored[TILE_N], uint in_tap, bool is_whole) {
   UNROLLED (uint part = 0; part < PARTS; part++) {
     Weights weights[TILE_N];
     UNROLLED (uint n = 0; n < TILE_N; n++) weights[n] = decoded(stored[n], part);
@@ -35,29 +40,67 @@ INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], const global uchar *x
   }
 }
 
-// Sets `sums` to the products of the steps from `step` up to `end`. `first` is a tap's first step.
-INLINE void sum_steps(Product p, Sums sums[TILE_M][TILE_N], Corner corner, uint column, uint step,
-                      uint end) {
+// Sets `sums` to the products of the steps from `step` up to `end`.
+#if LOADS_AHEAD
+
+INLINE void sum_steps(Product p, local uint4 *shared, Sums sums[TILE_M][TILE_N], Corner corner,
+                      uint column, uint step, uint end) {
+  Stored ahead[STEPS][TILE_N];
+  UNROLLED (uint n = 0; n < STEPS; n++)
+    if (step + n < end) load_step(p, ahead[n], corner.panel, column, step + n);
+  XPointer x[TILE_M];
+#if OWN_X
+  make_own_x(p, shared);  // while the first weights are on their way
+  barrier(CLK_LOCAL_MEM_FENCE);
+  UNROLLED (uint m = 0; m < TILE_M; m++)
+    x[m] = own_row(p, shared, MIN_OF(corner.row + m, p.rows - 1));
+#else
+  UNROLLED (uint m = 0; m < TILE_M; m++)
+    x[m] = tap_start(p, row_of(p, corner.row + m, corner.group), /*tap=*/0);
+#endif
+  UNROLLED (uint at = 0; at < TILE_M * TILE_N; at++) sums[at / TILE_N][at % TILE_N] = 0;
+  NOT_UNROLLED (; step < end; step += STEPS)
+    UNROLLED (uint n = 0; n < STEPS; n++) {
+      if (step + n >= end) continue;
+      if (!HAS_PARTIAL_STEPS || step + n < whole_steps(p))
+        add_step(p, sums, x, ahead[n], step + n, /*is_whole=*/true);
+      else add_step(p, sums, x, ahead[n], step + n, /*is_whole=*/false);
+      if (step + n + STEPS < end) load_step(p, ahead[n], corner.panel, column, step + n + STEPS);
+    }
+  if (OWN_X) barrier(CLK_LOCAL_MEM_FENCE);  // `shared` takes the slices' sums next
+}
+
+#else
+
+INLINE void sum_steps(Product p, local uint4 *shared, Sums sums[TILE_M][TILE_N], Corner corner,
+                      uint column, uint step, uint end) {
   Row rows[TILE_M];
   UNROLLED (uint m = 0; m < TILE_M; m++) {
     rows[m] = row_of(p, corner.row + m, corner.group);
     UNROLLED (uint n = 0; n < TILE_N; n++) sums[m][n] = 0;
   }
   for (uint tap = tap_of(p, step); step < end; tap++) {
-    const global uchar *x[TILE_M];
+    XPointer x[TILE_M];
     UNROLLED (uint m = 0; m < TILE_M; m++) x[m] = tap_start(p, rows[m], tap);
-    uint first = tap * p.tap_steps, stop = MIN_OF(first + whole_steps(p), end);
+    uint first = tap * p.tap_steps, stop = MIN_OF(first + whole_steps(p), end);  // the tap's steps
+    Stored stored[TILE_N];
 #pragma unroll STEPS
-    for (; step < stop; step++)
-      add_step(p, sums, x, corner.panel, column, step, /*in_tap=*/step - first, /*is_whole=*/true);
+    for (; step < stop; step++) {
+      load_step(p, stored, corner.panel, column, step);
+      add_step(p, sums, x, stored, /*in_tap=*/step - first, /*is_whole=*/true);
+    }
 #if HAS_PARTIAL_STEPS
     stop = MIN_OF(first + p.tap_steps, end);
-    NOT_UNROLLED (; step < stop; step++)
-      add_step(p, sums, x, corner.panel, column, step, /*in_tap=*/step - first, /*is_whole=*/false);
+    NOT_UNROLLED (; step < stop; step++) {
+      load_step(p, stored, corner.panel, column, step);
+      add_step(p, sums, x, stored, /*in_tap=*/step - first, /*is_whole=*/false);
+    }
 #endif
     if (!WINDOWS) break;  // only a convolution has more than one tap
   }
 }
+
+#endif
 
 INLINE void finish_row(Product p, Corner corner, uint column, const Columns columns[VECTORS],
                        index_t row, const Sums sums[TILE_N]) {
@@ -84,7 +127,7 @@ COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint
   uint slice = tile_slice & (slices - 1), slice_steps = (p.steps + slices - 1) / slices;
   corner.row += tile_slice / slices * TILE_M;
   uint first_step = slice * slice_steps, end_step = MIN_OF((slice + 1) * slice_steps, p.steps);
-  sum_steps(p, sums, corner, column, first_step, end_step);
+  sum_steps(p, shared, sums, corner, column, first_step, end_step);
   local Sums *own = (local Sums *)shared + item;  // `shared` is laid out as [m][n][work-item]
   uint pitch = get_local_size(0);
   UNROLLED (uint at = 0; at < TILE_M * TILE_N; at++)
@@ -106,7 +149,7 @@ COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint
   corner.row += tile_slice * TILE_M;
   index_t end = MIN_OF(corner.row + (CPU_SHAPE ? height : TILE_M), p.rows);
   for (; corner.row < end; corner.row += TILE_M) {
-    sum_steps(p, sums, corner, column, 0, p.steps);
+    sum_steps(p, shared, sums, corner, column, 0, p.steps);
     UNROLLED (uint m = 0; m < TILE_M; m++)
       finish_row(p, corner, column, columns, corner.row + m, sums[m]);
     if (!CPU_SHAPE) break;  // a GPU's work-item has one tile, and its compiler drops the loop

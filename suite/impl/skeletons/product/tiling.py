@@ -15,6 +15,9 @@ from suite.impl.tuning import LaunchParameters, Target, parameter
 # What a product multiplies: plain 8-bit codes, codes with a scale for every 32 of them, or floats.
 BYTES, BLOCKS, FLOATS = "bytes", "blocks", "floats"
 
+# The skeletons that compute a tile: tiles.h, local_tiles.h and tensor_cores.h.
+TILES, LOCAL_TILES, WARP_TILES = "TILES", "LOCAL_TILES", "WARP_TILES"
+
 WARP = 32
 _MMA_ROWS, _MMA_COLUMNS, _MMA_DEPTH = 16, 32, 32  # what a warp multiplies in one step: see mma.h
 _PANEL_ITEMS = 8  # the work-items that share a panel's width: PANEL_LANES in tiles.h
@@ -35,6 +38,7 @@ class Warps(NamedTuple):
     warps_k: int  # the warps along K
     stages: int  # the buffers in local memory through which x is pipelined
     steps: int  # the steps that a warp multiplies from each of those buffers
+    vectors: int = 1  # a panel has so many times _MMA_COLUMNS
 
     @property
     def group(self) -> int:  # the work-group's size
@@ -61,6 +65,23 @@ _WARPS = {  # the work-groups for tensor cores, from the largest tile to the sma
 }
 
 
+class LocalTile(NamedTuple):
+    tile_m: int  # a work-item's rows
+    panel_lanes: int  # the work-items across a panel
+    vectors: int = 2  # a work-item's vectors of columns
+    group: int = 128
+    steps: int = 1  # how far the loop over a stage is unrolled
+
+
+_LOCAL_TILES = (
+    LocalTile(8, 16),
+    LocalTile(8, 8),
+    LocalTile(4, 16),
+    LocalTile(4, 8),
+    LocalTile(4, 4),
+)
+
+
 class ProductParameters(LaunchParameters, skeleton="product"):
     # The legal values for each shape of work, with the default first.
     group: int = parameter(cpu=(1,), gpu=(128, 64, 256), lanes=(64, 32, 128, 256))
@@ -72,6 +93,8 @@ class ProductParameters(LaunchParameters, skeleton="product"):
     steps: int = parameter(gpu=(2, 1, 4), any=(1, 2))
     # 0 keeps the sums in registers, in narrower work-groups, though the device has tensor cores.
     tensor_cores: int = parameter(cpu=(0,), any=(1, 0))
+    local_tiles: int = parameter(gpu=(1, 0), any=(0,))  # 0 keeps the operands out of local memory
+    loads_ahead: int = parameter(gpu=(1, 0), any=(0,))
     warps: int = parameter(any=(-1, 0, 1, 2, 3, 4, 5, 6, 7))  # an index into _WARPS. -1: automatic
 
 
@@ -108,6 +131,7 @@ class Sizes:
 @dataclass(frozen=True)
 class Tiling:
     sizes: Sizes
+    skeleton: str
     macros: dict[str, int]
     panel: int  # the columns in a panel of packed weights
     panels: int  # the number of panels in one group of a convolution, or in a whole matrix
@@ -119,6 +143,14 @@ class Tiling:
     panels_per_work_group: int = 1
     slices: int = 1  # into how many parts a work-group splits K
     local_bytes: int = 0
+
+    @property
+    def on_tensor_cores(self) -> bool:
+        return self.skeleton == WARP_TILES
+
+    @property
+    def loads_ahead(self) -> bool:
+        return bool(self.macros.get("LOADS_AHEAD"))
 
     @property
     def work_groups(self) -> int:
@@ -147,7 +179,48 @@ def tiling_of(target: Target, operands: str, sizes: Sizes, row_sums: bool = Fals
         usable = operands != FLOATS and sizes.rows > _FEW_ROWS
         if usable and (tiling := _on_tensor_cores(target, operands, sizes)):
             return tiling
+    if target.parameters(ProductParameters).local_tiles and operands != BLOCKS:
+        if tiling := _through_local_memory(target, operands, sizes):
+            return tiling
     return _in_registers(target, operands, sizes, row_sums)
+
+
+_BUSY_LOCAL_ITEMS = 256
+
+
+def _through_local_memory(target: Target, operands: str, sizes: Sizes) -> Tiling | None:
+    allowed = [tile for tile in _LOCAL_TILES if target.group(tile.group) == tile.group]
+    for tile in allowed:
+        tiling = _with_local_tile(operands, sizes, tile)
+        padded = round_up(sizes.rows, tiling.height) * tiling.padded_columns
+        pads_little = padded <= _MOST_PADDED_WORK * sizes.rows * sizes.columns
+        is_busy = tiling.work_items >= _BUSY_LOCAL_ITEMS * target.device.compute_units
+        if pads_little and is_busy and tiling.local_bytes <= target.device.local_memory_bytes:
+            return tiling
+    return None
+
+
+def _with_local_tile(operands: str, sizes: Sizes, tile: LocalTile) -> Tiling:
+    step_words, stage_steps, stage_parts = (4, 4, 4) if operands == BYTES else (8, 1, 8)
+    panel, height = (
+        tile.panel_lanes * tile.vectors * 4,
+        tile.group // tile.panel_lanes * tile.tile_m,
+    )
+    tap_steps = ceil_div(sizes.depth, 4 * step_words)
+    macros = {name.upper(): value for name, value in tile._asdict().items()}
+    return Tiling(
+        sizes,
+        LOCAL_TILES,
+        macros | {"STAGE_STEPS": stage_steps},
+        panel=panel,
+        panels=ceil_div(sizes.columns, panel),
+        steps=sizes.taps * tap_steps,
+        step_words=step_words,
+        tap_length=tap_steps,
+        work_group_size=tile.group,
+        height=height,
+        local_bytes=(height * (stage_parts | 1) + stage_parts * panel) * CHUNK_BYTES,
+    )
 
 
 def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | None:
@@ -159,7 +232,7 @@ def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | No
         tilings = tilings[: index + 1][-1:]  # the tiling at that index, or else the last one
 
     def padded_work(tiling: Tiling) -> int:
-        return round_up(sizes.rows, tiling.height) * tiling.panels * tiling.steps
+        return round_up(sizes.rows, tiling.height) * tiling.padded_columns * tiling.steps
 
     limit = _MOST_PADDED_WORK * min(map(padded_work, tilings), default=0)
     little_padding = [tiling for tiling in tilings if padded_work(tiling) <= limit]
@@ -176,7 +249,8 @@ def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
     steps = ceil_div(sizes.taps * chunks_per_tap, chunks_per_step)
     steps_per_stage = warps.warps_k * warps.steps  # a stage is one buffer of x in local memory
     height = _MMA_ROWS * warps.tile_m * warps.warps_m
-    column_blocks = ceil_div(sizes.columns, warps.warps_n * _MMA_COLUMNS)
+    panel = warps.vectors * _MMA_COLUMNS
+    column_blocks = ceil_div(sizes.columns, warps.warps_n * panel)
     # Local memory first holds the stages of x, and later four chunks of sums for each work-item.
     chunks_per_row = (steps_per_stage * chunks_per_step) | 1  # made odd, to avoid bank conflicts
     chunks_of_x = warps.stages * height * chunks_per_row
@@ -184,8 +258,9 @@ def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
     macros = {name.upper(): value for name, value in warps._asdict().items()}
     return Tiling(
         sizes,
-        macros | {"VECTORS": 1, "TENSOR_CORES": 1, "STEP_CHUNKS": chunks_per_step},
-        panel=_MMA_COLUMNS,
+        WARP_TILES,
+        macros | {"STEP_CHUNKS": chunks_per_step},
+        panel=panel,
         panels=column_blocks * warps.warps_n,
         steps=round_up(steps, steps_per_stage),
         step_words=_MMA_DEPTH // 4,
@@ -209,11 +284,14 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
         step_words = 1 if target.cpu_shape else 4  # one load of x: 4 bytes or 16
     tap_steps = ceil_div(sizes.depth, 4 * step_words)
     steps, panels = sizes.taps * tap_steps, ceil_div(sizes.columns, panel)
-    unrolling = settings.steps if tile_m <= _FEW_ROWS and operands != FLOATS else 1
+    loads_ahead = settings.loads_ahead and sizes.rows <= _FEW_ROWS and not sizes.windows
+    unrolling = settings.steps if tile_m <= _FEW_ROWS and (operands != FLOATS or loads_ahead) else 1
     macros = {"TILE_M": tile_m, "VECTORS": vectors, "PANEL_LANES": panel_items, "STEPS": unrolling}
-    macros["TENSOR_CORES"] = 0
+    macros["LOADS_AHEAD"] = int(loads_ahead)
     # `tap_steps` is the `tap_length`. The `height` starts as one tile, and is raised below.
-    tiling = Tiling(sizes, macros, panel, panels, steps, step_words, tap_steps, group_size, tile_m)
+    tiling = Tiling(
+        sizes, TILES, macros, panel, panels, steps, step_words, tap_steps, group_size, tile_m
+    )
     if target.cpu_shape:
         return replace(tiling, height=round_up(_cpu_item_rows(target, operands, tiling), tile_m))
     return _with_slices(target, operands, tiling, sum_vectors=tile_m * (vectors + int(row_sums)))
