@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import os
+import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -35,7 +37,13 @@ def describe(device: cl.Device) -> DeviceInfo:
         return info
     # Drivers call every CPU with AVX-512 a Skylake, so NumPy is asked which extensions it lacks.
     lacking = np.show_config("dicts").get("SIMD Extensions", {}).get("not found", ())
-    return msgspec.structs.replace(info, cpu_lacks=tuple(lacking))
+    return msgspec.structs.replace(info, cpu_lacks=tuple(lacking), cpu_vnni=_cpu_vnni())
+
+
+@functools.cache
+def _cpu_vnni() -> tuple[str, ...]:
+    flags = Path("/proc/cpuinfo").read_text().split() if sys.platform == "linux" else []
+    return tuple(name for name in ("avx512_vnni", "avx_vnni") if name in flags)
 
 
 def require_unforked() -> None:

@@ -40,6 +40,7 @@ class DeviceInfo(msgspec.Struct, frozen=True, kw_only=True):
     keeps_half_subnormals: bool = True  # in cl_khr_fp16's arithmetic
     compute_capability: tuple[Count, Count] = (0, 0)  # NVIDIA's
     cpu_lacks: tuple[str, ...] = ()  # instruction sets that the host's CPU lacks, by NumPy's names
+    cpu_vnni: tuple[str, ...] = ()  # the forms of VNNI that it has, by Linux's names
     has_watchdog: bool = True  # assumed for a GPU, unless NVIDIA's driver reports none
     max_image_buffer_pixels: Count = 0
     max_image2d_size: tuple[Count, Count] = (0, 0)

@@ -1,11 +1,12 @@
-"""Plans the launches of the integer layers. A stage table holds each output channel's output
-stage, in three rows: biases, multipliers and shifts. A tap is one position in a window."""
+"""Plans the launches of the integer layers. A tap is one position in a window."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from suite.backend.launch import Constant, Launch, Scratch, Tensor, Value
+from suite.impl.integer.stages import limits_of, stage_table, staged_kernel
 from suite.impl.integer.unfolding import unfolding_of
 from suite.impl.sizes import ceil_div, round_up
 from suite.impl.skeletons.map import MapParameters
@@ -21,8 +22,8 @@ from suite.impl.skeletons.planning import (
 from suite.impl.skeletons.product import PackedBytes, as_uint_vector, dot_macros, plan_product
 from suite.impl.skeletons.product.tiling import Sizes, native_width
 from suite.impl.tuning import LaunchParameters, Target, parameter
-from suite.reference.integer.operands import DOUBLE_ROUNDING, FLOAT, Parameters
-from suite.tensor.types import INT8, INT16, INT32, UINT8, Array, DType
+from suite.reference.integer.operands import Parameters
+from suite.tensor.types import INT8, INT16, INT32, UINT8, DType
 
 # rescale's stage table repeats its channels to at least this length, so a GPU's loads coalesce.
 _SHORTEST_PERIOD = 512
@@ -46,7 +47,9 @@ class Product:
     def prepare(self, target: Target) -> list[Launch]:
         unfolding = unfolding_of(target, self.sizes, self.params.src_zero_point)
         sizes = unfolding.sizes if unfolding else self.sizes
-        return PackedBytes(target, sizes, row_sums=self._w_zero != 0).plan(self.weight_type)
+        return PackedBytes(target, sizes, row_sums=self._w_zero != 0, may_widen=True).plan(
+            self.weight_type
+        )
 
     def plan(self, target: Target) -> list[Launch]:
         if unfolding := unfolding_of(target, self.sizes, self.params.src_zero_point):
@@ -55,7 +58,7 @@ class Product:
 
     def _product(self, target: Target, sizes: Sizes, x: Memory) -> Launch:
         params, w_zero = self.params, self._w_zero
-        packed = PackedBytes(target, sizes, row_sums=w_zero != 0)
+        packed = PackedBytes(target, sizes, row_sums=w_zero != 0, may_widen=True)
         # The kernel may add 128 to int8 x and to `padding`, which taps outside the image read.
         x_zero = params.src_zero_point + packed.offset_of(self.x_type)  # so x_zero gains it too
         padding = np.full(
@@ -63,12 +66,13 @@ class Product:
         )
         # Over K elements, sum((x - x_zero) * (w - w_zero)) is K * x_zero * w_zero, which joins the
         # bias here, plus sum(x * w) - x_zero * sum(w) - w_zero * sum(x), which the kernel computes.
-        stages = _stage_table(params, extra_bias=sizes.taps * sizes.tap_bytes * x_zero * w_zero)
+        stages = stage_table(params, extra_bias=sizes.taps * sizes.tap_bytes * x_zero * w_zero)
         zeros = Value(np.array([x_zero, w_zero], np.int32))
-        constants = Constant(packed.by_column(*stages)), Constant(padding), _limits(params), zeros
+        constants = Constant(packed.by_column(*stages)), Constant(padding), limits_of(params), zeros
         macros = {"X_SIGNED": int(self.x_type == INT8), "ROW_SUMS": int(w_zero != 0)}
         entry = "quantized_conv2d" if sizes.windows else "quantized_fully_connected"
-        kernel = _kernel("products.cl", entry, UINT8, params, **macros)  # x is read as raw bytes
+        kernel = staged_kernel("products.cl", entry, params, terms=sizes.taps * sizes.depth)
+        kernel = replace(kernel, macros={**kernel.macros, **macros})
         arguments = x, packed.weights, packed.sums, *constants
         return plan_product(target, kernel, packed.tiling, *arguments)
 
@@ -78,7 +82,7 @@ class Depthwise(Product):
 
     def prepare(self, target: Target) -> list[Launch]:
         outputs, padded_outputs = len(self.params.bias), self._padded_outputs(target)
-        table = np.pad(_stage_table(self.params), ((0, 0), (0, padded_outputs - outputs)))
+        table = np.pad(stage_table(self.params), ((0, 0), (0, padded_outputs - outputs)))
         sign_flip = 128 if self.weight_type == UINT8 else 0  # flipping this bit makes uint8 signed
         scalars = values(np.uint32, outputs, padded_outputs, self.sizes.taps, sign_flip)
         zeros = values(np.int32, self._w_zero, self.params.src_zero_point + self._x_offset)
@@ -96,12 +100,12 @@ class Depthwise(Product):
         is_3x3 = (kernel_height, windows.kernel_width, windows.dilation_x) == (3, 3, 1)
         unrolled_stride = windows.stride_x if is_3x3 and windows.stride_x <= 2 else 0  # 0: a loop
         strip = settings.strip if windows.stride_x == 1 else settings.strided_strip  # output pixels
-        # Two lines of outputs share their inputs if the second's windows start one tap further down.
+        # Two lines of outputs share their inputs if the second's windows start one tap lower.
         shares_lines = unrolled_stride and windows.stride_y == windows.dilation_y
         band_lines = 2 if shares_lines else 1
         macros = {"STRIP": strip, "STRIDE": unrolled_stride, "LINES": band_lines}
         macros["WINDOW_SUMS"] = int(bool(unrolled_stride and self._w_zero))
-        kernel = _kernel("depthwise.cl", "depthwise", UINT8, self.params, **macros)
+        kernel = staged_kernel("depthwise.cl", "depthwise", self.params, terms=sizes.taps)
 
         # In `sizes`, a row is an output pixel, a group is an input channel, and `columns` counts
         # each input channel's outputs. `layer` and `zeros` fill depthwise.cl's struct Layer.
@@ -116,7 +120,7 @@ class Depthwise(Product):
             *values(np.uint64, bands),
             as_uint_vector(layer),
             Value(zeros),
-            _limits(self.params),
+            limits_of(self.params),
         )
         arguments = *placed(Tensor("x")), *tables, *placed(Tensor("y")), *scalars
 
@@ -126,7 +130,7 @@ class Depthwise(Product):
         # The longest of x, y and the weights decides between 32-bit and 64-bit indices.
         longest = max(x_elements, sizes.rows * padded_outputs, sizes.taps * padded_outputs)
         work = Dispatch(bands * items_per_band, settings.group, count=longest)
-        return [launch_of(target, kernel, dot_macros(target), arguments, work)]
+        return [launch_of(target, kernel, {**dot_macros(target), **macros}, arguments, work)]
 
     @property
     def _x_offset(self) -> int:  # what the kernel adds to each code, to make it unsigned
@@ -143,63 +147,18 @@ class Depthwise(Product):
 
 def plan_rescale(count: int, params: Parameters, target: Target) -> list[Launch]:
     settings, channels = target.parameters(MapParameters), len(params.bias)
-    kernel = _kernel("rescale.cl", "rescale", INT32, params)
+    kernel = staged_kernel("rescale.cl", "rescale", params, terms=None)
     width = kernel.width(target)
     # The table repeats the channels up to the length `period`, so that one load reads a vector's
     # stages. Unless it covers the tensor, it ends after both a whole vector and the last channel.
     repeat_length = math.lcm(channels, width)
     whole_tensor = round_up(count, width)
     period = min(round_up(_SHORTEST_PERIOD, repeat_length), whole_tensor)
-    table = _stage_table(params).take(np.arange(period) % channels, axis=1)
+    table = stage_table(params).take(np.arange(period) % channels, axis=1)
     tensors = placed(Tensor("sums"), Tensor("y"))
-    arguments = *tensors, Constant(table), *values(np.uint64, count, period), _limits(params)
+    arguments = *tensors, Constant(table), *values(np.uint64, count, period), limits_of(params)
     # A GPU's work-item takes one vector from each of `settings.vectors` periods, to share a stage.
     padded_count = count if target.cpu_shape else round_up(count, settings.vectors * period)
     items = ceil_div(padded_count, settings.vectors * width)
     work = Dispatch(items, settings.group, count=padded_count, compute_bound=True)
     return [launch_of(target, kernel, {"VECTORS": settings.vectors}, arguments, work)]
-
-
-def _kernel(file: str, entry: str, src: DType, params: Parameters, **macros: int) -> Kernel:
-    """A clamped code is stored as its low byte, so the build for uint8 serves int8 too."""
-    dst = INT32 if params.output_stage is None else UINT8
-    stage = {None: "NO_STAGE", FLOAT: "FLOAT"}.get(params.output_stage, "FIXED_POINT")
-    if stage == "FIXED_POINT" and (_fixed_point(params)[1] & 0xFF00).any():  # some `left` is not 0
-        stage = "AMPLIFYING"
-    return Kernel(f"integer/{file}", entry, src, dst, {**macros, "STAGE": stage})
-
-
-def _limits(params: Parameters) -> Value:
-    """The kernels' argument `limits`: y's zero point, least and greatest code, as an int4."""
-    return Value(np.array([params.zero_point, *params.clamp, 0], np.int32))
-
-
-def _stage_table(params: Parameters, extra_bias: int = 0) -> Array:
-    """A stage table, [3][channels]: the biases plus `extra_bias`, multipliers, and shifts."""
-    table = np.zeros((3, len(params.bias)), np.uint32)
-    table[0] = params.bias.view(np.uint32) + np.uint32(extra_bias % (1 << 32))
-    if params.output_stage == FLOAT:
-        with np.errstate(under="ignore"):
-            table[1] = (params.src_scale * params.weight_scales / params.scale).view(np.uint32)
-    elif params.output_stage is not None:  # without a stage, the output is the sums
-        table[1:] = _fixed_point(params)
-    return table
-
-
-def _fixed_point(params: Parameters) -> tuple[Array, Array]:
-    """Each channel's multiplier and shifts, where real = multiplier * 2^(exponent - 31)."""
-    real = float(params.src_scale) * params.weight_scales.astype(np.float64) / float(params.scale)
-    # Round off 22 of the double's 52 fraction bits. That leaves its exponent and 30 fraction bits.
-    rounded_bits = (real.view(np.int64) + (1 << 21)) >> 22
-    # A double's bias is 1023. One less gives the exponent for a fraction in [1/2, 1).
-    exponents = (rounded_bits >> 30) - 1022
-    # Adding 2^30 restores the implicit leading 1. A `real` below 2^-32 rounds every sum to zero.
-    multipliers = np.where(exponents < -31, 0, rounded_bits % (1 << 30) + (1 << 30))
-    # The kernel shifts left by `left`, right by `right`, and right by one more bit to round. So
-    # left - right - 1 = exponent: exponent 0 gives left 1, right 0; -3 gives left 0, right 2.
-    left = np.maximum(exponents + 1, 0)
-    right = np.clip(-exponents - 1, 0, 30)
-    # The second rounding belongs to the shift right, which only a negative exponent has.
-    rounds_twice = (exponents < 0) & (params.output_stage == DOUBLE_ROUNDING)
-    shifts = right | (left << 8) | (rounds_twice.astype(np.int64) << 31)  # as stage.h unpacks them
-    return multipliers, shifts

@@ -4,6 +4,7 @@
 // A work-item takes VECTORS vectors. On a CPU they are consecutive. On a GPU they lie a period
 // apart, and so share their channels; a tile is VECTORS periods. `limits` is as in stage.h.
 
+#define ANY_SUMS
 #include "storage.h"
 #include "stage.h"
 

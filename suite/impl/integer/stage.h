@@ -1,26 +1,27 @@
 // The output stage: from sums with their bias to codes.
 //
-//   STAGE  NO_STAGE, FLOAT, FIXED_POINT (double and single rounding), or AMPLIFYING, which is fixed
-//          point where some channel's multiplier is a half or more
+//   STAGE     NO_STAGE, FLOAT or FIXED_POINT. Or USUAL_FIXED_POINT, a cheaper form for multipliers
+//             below a half and sums below 2^29
+//   ANY_SUMS  defined if larger sums occur, which the host has found to saturate the output
 //
 // A table has three rows with an entry for each channel: the bias, the multiplier and `shifts`.
 // In `shifts`, bits 0-7 are `right`, bits 8-15 are `left`, and bit 31 asks for double rounding. A
 // fixed-point code is round(((sum << left) * multiplier / 2^31) / 2^(right + 1)) + zero point.
+// `limits` holds the zero point, the least and the greatest code, and 1 for double rounding.
+//
+// Single rounding floors the product, and then rounds the shift, with ties up. Double rounding
+// also rounds the product, and takes 1 off a negative one, to send ties away from zero.
 
 #define NO_STAGE 1
 #define FLOAT 2
 #define FIXED_POINT 3
-#define AMPLIFYING 4
+#define USUAL_FIXED_POINT 4
 
 typedef struct { uintv bias; intv multiplier, shifts; } Stage;
 
-// Single rounding floors a * multiplier / 2^31, and then rounds the shift, with ties up. Double
-// rounding also rounds the product, and takes 1 off a negative one, to send ties away from zero.
-// `twice` is all ones in the lanes that round twice.
+// (a * b + nudge) >> bits, for a nudge that is not negative, and 31 or 32 bits.
+INLINE intv high_product(intv a, intv b, intv nudge, int bits) {
 #if NATIVE_CLANG
-
-// (a * b + nudge) >> 31, for a nudge that is not negative.
-INLINE intv high_product(intv a, intv b, intv nudge) {
   // x86 multiplies 32-bit lanes in 64-bit pairs, so the even and odd lanes are taken separately.
   typedef long Pairs __attribute__((ext_vector_type(WIDTH / 2)));
   const long low_half = 0xffffffff;  // the low 32 bits of a pair, which hold its even lane
@@ -28,27 +29,38 @@ INLINE intv high_product(intv a, intv b, intv nudge) {
   Pairs z = __builtin_astype(nudge, Pairs);
   Pairs even = (x << 32 >> 32) * (y << 32 >> 32) + (z & low_half);  // x << 32 >> 32 sign-extends
   Pairs odd = (x >> 32) * (y >> 32) + ((z >> 32) & low_half);
-  // Bits 31 to 62 of each product go to its own half of the pair.
-  return __builtin_astype(((even >> 31) & low_half) | ((odd << 1) & ~low_half), intv);
-}
-
-INLINE intv rescaled(intv a, intv multiplier, intv right, intv twice) {
-  intv high = high_product(a, multiplier, twice & (1 << 30)) + ((a >> 31) & twice);
-  return ((high >> right) + 1) >> 1;
-}
-
-#else  // both roundings join one 64-bit sum, and a GPU makes that with its multipliers alone
-
-#define LONG(v) CONVERT(long, v)
-
-INLINE intv rescaled(intv a, intv multiplier, intv right, intv twice) {
-  WIDE(long) halves = ((WIDE(long))(1L << 31) << LONG(right)) + LONG(twice & (1 << 30));
-  intv is_negative = as_intv(as_uintv(a) >> 31);
-  WIDE(long) nudge = LONG(is_negative) * LONG(twice & INT_MIN) + halves;
-  return CONVERT(int, (LONG(a) * LONG(multiplier) + nudge) >> 32) >> right;
-}
-
+  // The 32 bits of each product go to its own half of the pair.
+  return __builtin_astype(((even >> bits) & low_half) | ((odd << (32 - bits)) & ~low_half), intv);
+#else
+  return CONVERT(int, (CONVERT(long, a) * CONVERT(long, b) + CONVERT(long, nudge)) >> bits);
 #endif
+}
+
+INLINE intv in_fixed_point(intv a, Stage stage) {
+  intv right = stage.shifts & 31, left = (stage.shifts >> 8) & 31;
+  intv twice = stage.shifts >> 31;  // all ones in the lanes that round twice, else zero
+  intv most = (intv)INT_MAX >> left;  // sums outside [~most, most] would overflow the left shift
+  a = MIN_OF(a, most);  // clamping them is harmless, as they saturate the output anyway
+  a = as_intv(as_uintv(MAX_OF(a, ~most)) << as_uintv(left));
+  intv first_half = twice & (1 << 30);  // 0.5 in the product's units, for the first rounding
+  intv high = high_product(a, stage.multiplier, first_half, 31);
+  intv halves = (high + ((a >> 31) & twice)) >> right;  // the result, in units of half a code
+  return (halves + 1) >> 1;
+}
+
+// Four times the sum leaves one bit of the product's fraction in its high word. That is enough
+// for the first rounding, so both roundings become one sum of 32 bits.
+INLINE intv in_usual_fixed_point(intv a, Stage stage, int twice) {
+#ifdef ANY_SUMS
+  a = MIN_OF(a, (intv)((1 << 29) - 1));
+  a = MAX_OF(a, (intv)(-(1 << 29)));
+#endif
+  a = as_intv(as_uintv(a) << 2);
+  intv right = stage.shifts & 31;
+  intv high = NATIVE_CLANG ? high_product(a, stage.multiplier, 0, 32) : mul_hi(a, stage.multiplier);
+  intv tie_breaker = CPU_SHAPE ? (a >> 31) & (-2 * twice) : (a >> 31) * (2 * twice);
+  return (high + (tie_breaker + (((intv)2 << right) + twice))) >> (right + 2);
+}
 
 INLINE dstv apply_stage(Stage stage, uintv sums, int4 limits) {
   intv a = as_intv(sums + stage.bias);
@@ -63,14 +75,9 @@ INLINE dstv apply_stage(Stage stage, uintv sums, int4 limits) {
   // that is too large for that has the bits of a large integer.
   intv codes = as_intv(scaled + ROUNDING_MAGIC) + (zero_point - as_int(ROUNDING_MAGIC));
 #else
-#if STAGE == AMPLIFYING
-  intv left = (stage.shifts >> 8) & 31;
-  intv most = (intv)INT_MAX >> left;  // sums outside [~most, most] would overflow the left shift
-  a = MIN_OF(a, most);  // clamping them is harmless, as they saturate the output anyway
-  a = as_intv(as_uintv(MAX_OF(a, ~most)) << as_uintv(left));
-#endif
-  intv codes = rescaled(a, stage.multiplier, stage.shifts & 31, stage.shifts >> 31) + zero_point;
-  codes = MAX_OF(codes, (intv)lowest);
+  intv codes = STAGE == FIXED_POINT ? in_fixed_point(a, stage)
+                                    : in_usual_fixed_point(a, stage, /*twice=*/limits.s3);
+  codes = MAX_OF(codes + zero_point, (intv)lowest);
 #endif
   return stored_codes(MIN_OF(codes, (intv)highest));
 #endif

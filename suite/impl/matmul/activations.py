@@ -58,7 +58,7 @@ class Activations:
         pays = limit > 0 and (rows == 1 or elements <= limit)
         local_bytes = max(rows * self._row_bytes, tiling.local_bytes)
         is_possible = self.are_quantized and not self._is_padded and tiling.loads_ahead
-        if not (pays and is_possible and local_bytes <= target.device.local_memory_bytes):
+        if not (pays and is_possible and local_bytes <= 0.75 * target.device.local_memory_bytes):
             return tiling
         sizes = replace(tiling.sizes, tap_bytes=self.depth * self.dtype.itemsize)
         macros = tiling.macros | {"OWN_X": 1}

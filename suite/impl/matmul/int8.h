@@ -58,11 +58,12 @@ INLINE Weights decoded(Stored stored, uint lane) {
 INLINE void add_products(Sums sums[2][2], uint4 x_codes, const local uint4 *x[2], Weights weights) {
   uint4 terms[2] = {x[0][2], x[1][2]};  // in each row, they follow the two uint4 of codes
   UNROLLED (uint nth = 0; nth < STEP_SCALES; nth++) {  // one pass for each of the step's scales
-    uintv dots[2][2], levels[2] = {weights.levels[0], weights.levels[1]};
-    if (STEP_SCALES == 2) levels[!nth] = 0;  // MMA sums both halves, so zero the other half
+    uintv dots[2][2];
     UNROLLED (uint row = 0; row < 2; row++)
       dots[row][0] = dots[row][1] = initial_dot(terms[row], nth);
-    MMA("s8", "u8", dots, x_codes, levels)
+    uint2 half_of_x = nth ? x_codes.hi : x_codes.lo;
+    if (STEP_SCALES == 1) { MMA("s8", "u8", dots, x_codes, weights.levels) }
+    else { HALF_MMA(dots, half_of_x, weights.levels[nth]) }
     UNROLLED (uint row = 0; row < 2; row++)
       UNROLLED (uint v = 0; v < 2; v++)
         sums[row][v] = plus_scaled(sums[row][v], dots[row][v], terms[row], weights.scales[v], nth);

@@ -25,7 +25,6 @@ SHORT_RUN = 64
 # driver vectorizes across work-items. "gpu" has no entry, and uses `Kernel._elements_in_chunk`.
 _USUAL_WIDTHS = {"cpu": 16, "lanes": 4}
 _SKELETONS = Path(__file__).parent
-_POCL = "Portable Computing Language"
 # For a size in bytes, the OpenCL type of that size.
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint8", 64: "uint16"}
 
@@ -89,11 +88,10 @@ def launch_of(
     is_large = bytes_moved >= device.cache_bytes
     prefetches = build.prefetch == "all" or (build.prefetch == "large" and is_large)
     around_cache = prefetches and build.stores == "around"  # whether stores bypass the cache
-    on_pocl_cpu = target.cpu_shape and device.kind == "cpu" and device.platform == _POCL
     defines = {
         "KERNEL": kernel.entry,
         "CPU_SHAPE": int(target.cpu_shape),
-        "ON_POCL_CPU": int(on_pocl_cpu),
+        "ON_POCL_CPU": int(target.is_on_pocl_cpu),
         "SOFT_DIVIDE": int(divide != "driver"),
         "BY_DOUBLES": int(divide == "doubles"),
         "HAS_FMA": int(device.has_fma),

@@ -21,6 +21,8 @@ Setting: TypeAlias = int | str
 WORK_SHAPES = ("cpu", "gpu", "lanes")
 
 _FIRST_WITH_MMA = 8, 0  # NVIDIA's compute capability
+_POCL = "Portable Computing Language"
+_X86_VENDORS = "GenuineIntel", "AuthenticAMD"
 
 _Kind = TypeVar("_Kind", bound="LaunchParameters")
 
@@ -70,6 +72,15 @@ class Target:
     def is_vector_cpu(self) -> bool:
         """Whether the shape is "cpu" and is the device's usual shape, not just a forced one."""
         return self.cpu_shape and usual_shape(self.device) == "cpu"
+
+    @property
+    def is_on_pocl_cpu(self) -> bool:
+        return self.cpu_shape and self.device.kind == "cpu" and self.device.platform == _POCL
+
+    @property
+    def has_x86_instructions(self) -> bool:
+        """Whether dot.h can expect to reach them. Other drivers compile through a portable form."""
+        return self.is_on_pocl_cpu and self.dot != "PORTABLE" and self.device.vendor in _X86_VENDORS
 
     @property
     def has_tensor_cores(self) -> bool:

@@ -2,6 +2,8 @@
 //
 //   DOT  NVIDIA for the dp4a instruction, KHRONOS for cl_khr_integer_dot_product, NATIVE for
 //        what a CPU's compiler offers, PORTABLE for plain OpenCL C. The rest are vendor_dot.h's
+//   CPU_HAS_AVX512_VNNI, CPU_HAS_AVX_VNNI  defined by the host, since a driver may compile for an
+//        older CPU than it runs on
 
 #define PORTABLE 1
 #define NATIVE 2
@@ -41,9 +43,9 @@ typedef ushort UnsignedShorts __attribute__((vector_size(4 * WIDTH)));
 #define SHORT_ONES AS(Shorts, (uintv)0x10001)  // every short is 1
 
 // VNNI's built-in changes its argument types from one Clang to the next; the instruction does not.
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512VNNI__) || defined(CPU_HAS_AVX512_VNNI)
 #define VNNI(sums, u, s) __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(u), "v"(s))
-#elif defined(__AVXVNNI__)
+#elif WIDTH == 8 && (defined(__AVXVNNI__) || (defined(CPU_HAS_AVX_VNNI) && __clang_major__ >= 12))
 #define VNNI(sums, u, s) __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(u), "x"(s))
 #endif
 
@@ -89,6 +91,27 @@ INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {  // `u` has unsigned bytes
 #else
   UNROLLED (int shift = 0; shift < 32; shift += 8)  // each byte of `s` is sign-extended
     sums += as_uintv(as_intv(u >> shift & 255u) * (as_intv(s << (24 - shift)) >> 24));
+  return sums;
+#endif
+}
+
+// Adds the products of two of `word`'s bytes, the even or the odd ones, with each lane's two shorts.
+INLINE uintv plus_pair_dot(uintv sums, uintv word, bool is_signed, uint odd, uintv shorts) {
+#ifdef X86
+  Shorts bytes = odd ? AS(Shorts, word) >> 8
+                     : BYTE_PAIR_SUMS(AS(Bytes, SHORT_ONES), AS(Bytes, word));  // 1 * even + 0 * odd
+#ifdef SHIFTS
+  if (!odd) bytes = AS(Shorts, word) << 8 >> 8;
+#endif
+  UnsignedShorts pairs = AS(UnsignedShorts, word);
+  if (!is_signed) bytes = AS(Shorts, odd ? pairs >> 8 : pairs & (ushort)255);
+  return sums + multiply_add_pairs(bytes, AS(Shorts, shorts));
+#else
+  UNROLLED (uint high = 0; high < 2; high++) {
+    uintv on_top = word << (24 - odd * 8 - high * 16);
+    intv byte = is_signed ? as_intv(on_top) >> 24 : as_intv(on_top >> 24);
+    sums += as_uintv(byte * (as_intv(shorts << (16 - high * 16)) >> 16));
+  }
   return sums;
 #endif
 }

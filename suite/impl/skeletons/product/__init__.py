@@ -8,7 +8,15 @@ import numpy as np
 from suite.backend.launch import Argument, Launch, Local, Scratch, Tensor, Value
 from suite.impl.sizes import ceil_div
 from suite.impl.skeletons.planning import Dispatch, Kernel, Memory, launch_of, placed, values
-from suite.impl.skeletons.product.tiling import BYTES, Sizes, Tiling, native_width, tiling_of
+from suite.impl.skeletons.product.tiling import (
+    BYTES,
+    SHORTS,
+    Sizes,
+    Tiling,
+    native_width,
+    prefers_shorts,
+    tiling_of,
+)
 from suite.impl.tuning import Target
 from suite.tensor.types import INT8, INT32, Array, DType
 
@@ -57,7 +65,8 @@ def plan_product(
 def dot_macros(target: Target) -> Mapping[str, object]:
     # Intel's CPU runtime has cl_khr_integer_dot_product, but NATIVE is several times as fast.
     dot = "NATIVE" if target.cpu_shape and target.dot != "PORTABLE" else target.dot
-    return {"DOT": dot, "WIDTH": native_width(target)}
+    vnni = {f"CPU_HAS_{name.upper()}": 1 for name in target.device.cpu_vnni}
+    return {"DOT": dot, "WIDTH": native_width(target), **vnni}
 
 
 def as_uint_vector(numbers: Sequence[int]) -> Value:
@@ -68,17 +77,24 @@ def as_uint_vector(numbers: Sequence[int]) -> Value:
 class PackedBytes:
     """Packs the int8 or uint8 tensor `weights` into the panels that bytes.h reads."""
 
-    def __init__(self, target: Target, sizes: Sizes, row_sums: bool = False) -> None:
-        self.tiling = tiling = tiling_of(target, BYTES, sizes, row_sums)
+    def __init__(
+        self, target: Target, sizes: Sizes, row_sums: bool = False, may_widen: bool = False
+    ) -> None:
+        self.as_shorts = may_widen and not row_sums and prefers_shorts(target, sizes)
+        self.tiling = tiling = tiling_of(
+            target, SHORTS if self.as_shorts else BYTES, sizes, row_sums
+        )
         self._target, self._sizes = target, sizes
         self._all_columns = sizes.groups * tiling.padded_columns  # of all groups, with padding
         self._words = tiling.steps * tiling.step_words  # in a column
-        self.weights = Scratch("packed weights", self._all_columns * self._words * INT32.itemsize)
+        word_bytes = 8 if self.as_shorts else 4
+        self.weights = Scratch("packed weights", self._all_columns * self._words * word_bytes)
         self.sums = Scratch("weight sums", self._all_columns * INT32.itemsize)  # of each column
 
     def offset_of(self, dtype: DType) -> int:
         """What the kernel adds to each code of an x of this type."""
-        return 128 if dtype == INT8 and not self.tiling.on_tensor_cores else 0
+        takes_signed = self.tiling.on_tensor_cores or self.as_shorts
+        return 128 if dtype == INT8 and not takes_signed else 0
 
     def by_column(self, *arrays: Array) -> Array:
         """A table with a row for each array of per-channel 32-bit values, padded to panels."""
@@ -96,7 +112,9 @@ class PackedBytes:
         column_sizes = self._all_columns, sizes.columns, tiling.padded_columns, tiling.panel
         k_sizes = self._words, sizes.taps, tap_words, sizes.depth
         sign_flip = 0 if dtype == INT8 else 128  # flipping this bit makes uint8 signed
-        scalars = values(np.uint32, *column_sizes, *k_sizes, sign_flip, tiling.on_tensor_cores)
+        scalars = values(
+            np.uint32, *column_sizes, *k_sizes, sign_flip, tiling.on_tensor_cores, self.as_shorts
+        )
         arguments = *placed(Tensor("weights")), self.weights, self.sums, *scalars
         kernel = Kernel("skeletons/product/pack_bytes.cl", "pack_bytes")
         work = Dispatch(items=self._all_columns, group=32)

@@ -9,6 +9,10 @@
 #define HAS_PARTIAL_STEPS 1  // a tap may end within a step
 typedef uintv Sums;
 
+#if SHORT_WEIGHTS
+#include "shorts.h"
+#else
+
 #if defined(X_SYMMETRIC) && defined(HAS_SIGNED_DOT)
 #define SIGNED_DOT 1
 #else
@@ -55,21 +59,12 @@ INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
   return stored;
 }
 
-#if SKELETON == LOCAL_TILES  // a stage is four steps, and a piece is one of them
-typedef Stored Piece;
-
-INLINE Piece load_piece(Product p, uint panel, uint first_step, uint column, uint piece) {
-  return load_weights(p, panel, MIN_OF(first_step + piece, p.steps - 1), column);
-}
-
-INLINE Weights part_of(Piece loaded, uint piece, uint nth) { return loaded; }
-#endif
-
 INLINE uint whole_steps(Product p) {  // a tap's steps that plain loads can read. A GPU's must align
   return (CPU_SHAPE || taps_are_aligned(p, 16)) ? p.tap_bytes / (4 * STEP_WORDS) : 0;
 }
 
-// Bytes beyond the tap's end are filled with SIGN_FLIP, which the XOR in `plus_products` makes 0.
+// Bytes beyond the tap's end are filled with SIGN_FLIP, which the XOR makes 0. A CPU does that
+// XOR in `plus_products`, after its broadcast.
 INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint part, bool is_whole) {
   const global uchar *from = tap + (size_t)step * (4 * STEP_WORDS);
   int count = p.tap_bytes - step * (4 * STEP_WORDS);  // the bytes left in the tap
@@ -77,6 +72,7 @@ INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint pa
   return (Inputs){{is_whole ? as_uint(LOAD(uchar4, 4, from)) : word_at(from, count, SIGN_FLIP)}};
 #else
   uint4 words = is_whole ? *(const global uint4 *)from : words_at(p, from, count, SIGN_FLIP);
+  words ^= EACH_BYTE(SIGN_FLIP);
   return (Inputs){{words.s0, words.s1, words.s2, words.s3}};
 #endif
 }
@@ -84,14 +80,15 @@ INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint pa
 INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
 #if HAS_VENDOR_DOT  // it needs one addition for each call, so it gets the whole step
   uintv u[STEP_WORDS];
-  UNROLLED (uint word = 0; word < STEP_WORDS; word++) u[word] = x.words[word] ^ EACH_BYTE(SIGN_FLIP);
+  UNROLLED (uint word = 0; word < STEP_WORDS; word++) u[word] = x.words[word];
   return sums + vendor_dots(u, weights.words, STEP_WORDS, /*largest=*/255);
 #endif
   UNROLLED (uint word = 0; word < STEP_WORDS; word++)
 #if SIGNED_DOT
     sums = plus_signed_dot(sums, broadcast(x.words[word]), weights.words[word]);
 #else
-    sums = plus_dot(sums, broadcast(x.words[word]) ^ EACH_BYTE(SIGN_FLIP), weights.words[word]);
+    sums = plus_dot(sums, broadcast(x.words[word]) ^ EACH_BYTE(CPU_SHAPE ? SIGN_FLIP : 0),
+                    weights.words[word]);
 #endif
   return sums;
 }
@@ -99,3 +96,5 @@ INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
 #endif
 
 INLINE Weights decoded(Stored stored, uint part) { return stored; }  // bytes need no decoding
+
+#endif

@@ -6,8 +6,8 @@
 //   TILE_M, VECTORS  a work-item's rows and vectors of columns. Its neighbours' lie between them
 //   STAGE_STEPS      the steps in a stage
 //
-// The including file defines what tiles.h names. `Inputs` is one chunk of 16 bytes, and `Weights`
-// four. A stage of a vector of columns is loaded in four pieces:
+// The including file defines what tiles.h names. `Inputs` and `Weights` are whole chunks of 16
+// bytes. A stage of a vector of columns is loaded in four pieces:
 //   Piece, load_piece  one of them, as it lies in memory
 //   part_of            the `Weights` in it: piece i holds the stage's parts i, i + 4, ...
 
@@ -16,19 +16,40 @@
 #define HEIGHT (ROW_LANES * TILE_M)  // a work-group's rows
 #define PANEL_VECTORS (PANEL_LANES * VECTORS)
 #define STAGE_PARTS (STAGE_STEPS * PARTS)
-#define PITCH (STAGE_PARTS | 1)  // an odd number spreads the rows over the banks of local memory
-#define COPIES (HEIGHT * STAGE_PARTS / GROUP)  // the chunks of x that each work-item loads
+#define X_CHUNKS (sizeof(Inputs) / 16)
+#define WEIGHT_CHUNKS (sizeof(Weights) / 16)
+#define PITCH (STAGE_PARTS * X_CHUNKS | 1)  // an odd number spreads the rows over the banks
+#define COPIES (HEIGHT * STAGE_PARTS / GROUP)  // the `Inputs` that each work-item loads
 #define ROWS_APART (GROUP / STAGE_PARTS)       // from one of them to the next
 
-typedef union { Inputs inputs; uint4 chunk; } InputChunk;
-typedef union { Weights weights; uint4 chunks[4]; } WeightChunks;
+#if PARTS == 1  // a piece is whole steps
+typedef struct { Stored steps[STAGE_STEPS / 4]; } Piece;
 
-// Local memory holds x as [HEIGHT][PITCH], and then weights as [part][4 chunks][PANEL_VECTORS].
-INLINE local uint4 *weights_in(local uint4 *shared, uint part, uint vector) {
-  return shared + HEIGHT * PITCH + part * (4 * PANEL_VECTORS) + vector;
+INLINE Piece load_piece(Product p, uint panel, uint first_step, uint column, uint piece) {
+  Piece loaded;
+  UNROLLED (uint n = 0; n < STAGE_STEPS / 4; n++) {
+    uint step = MIN_OF(first_step + piece + 4 * n, p.steps - 1);
+    loaded.steps[n] = load_weights(p, panel, step, column);
+  }
+  return loaded;
 }
 
-INLINE void load_x(Product p, const Row rows[COPIES], InputChunk x[COPIES], uint stage, uint item) {
+INLINE Weights part_of(Piece loaded, uint piece, uint nth) { return decoded(loaded.steps[nth], 0); }
+#endif
+
+typedef union { Inputs inputs; uint4 chunks[X_CHUNKS]; } InputChunks;
+typedef union { Weights weights; uint4 chunks[WEIGHT_CHUNKS]; } WeightChunks;
+
+// Local memory holds x as [HEIGHT][PITCH], and then weights as [part][chunk][PANEL_VECTORS].
+INLINE local uint4 *x_in(local uint4 *shared, uint row, uint part) {
+  return shared + row * PITCH + part * X_CHUNKS;
+}
+
+INLINE local uint4 *weights_in(local uint4 *shared, uint part, uint vector) {
+  return shared + HEIGHT * PITCH + part * (WEIGHT_CHUNKS * PANEL_VECTORS) + vector;
+}
+
+INLINE void load_x(Product p, const Row rows[COPIES], InputChunks x[COPIES], uint stage, uint item) {
   uint part = item % STAGE_PARTS, step = MIN_OF(stage * STAGE_STEPS + part / PARTS, p.steps - 1);
   uint tap = tap_of(p, step), in_tap = step - tap * p.tap_steps;
   if (in_tap < whole_steps(p))  // a constant `is_whole` keeps the branch out of the loops
@@ -43,7 +64,7 @@ INLINE void share_weights(local uint4 *shared, Piece loaded, uint piece, uint ve
   UNROLLED (uint nth = 0; nth < STAGE_PARTS / 4; nth++) {
     WeightChunks part = {part_of(loaded, piece, nth)};
     local uint4 *to = weights_in(shared, piece + 4 * nth, vector);
-    UNROLLED (uint at = 0; at < 4; at++) to[at * PANEL_VECTORS] = part.chunks[at];
+    UNROLLED (uint at = 0; at < WEIGHT_CHUNKS; at++) to[at * PANEL_VECTORS] = part.chunks[at];
   }
 }
 
@@ -51,13 +72,15 @@ INLINE void add_part(Sums sums[TILE_M][TILE_N], local uint4 *shared, uint part, 
   WeightChunks columns[TILE_N];
   UNROLLED (uint n = 0; n < VECTORS; n++) {
     local uint4 *from = weights_in(shared, part, n * PANEL_LANES + item % PANEL_LANES);
-    UNROLLED (uint at = 0; at < 4; at++) columns[n].chunks[at] = from[at * PANEL_VECTORS];
+    UNROLLED (uint at = 0; at < WEIGHT_CHUNKS; at++) columns[n].chunks[at] = from[at * PANEL_VECTORS];
   }
 #if ROW_SUMS
   columns[VECTORS].weights = ones();  // so the last vector of sums has the row's own sum
 #endif
   UNROLLED (uint m = 0; m < TILE_M; m++) {
-    InputChunk x = {.chunk = shared[(m * ROW_LANES + item / PANEL_LANES) * PITCH + part]};
+    InputChunks x;
+    local uint4 *from = x_in(shared, m * ROW_LANES + item / PANEL_LANES, part);
+    UNROLLED (uint at = 0; at < X_CHUNKS; at++) x.chunks[at] = from[at];
     UNROLLED (uint n = 0; n < TILE_N; n++)
       sums[m][n] = plus_products(sums[m][n], x.inputs, columns[n].weights);
   }
@@ -75,7 +98,7 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
   Sums sums[TILE_M][TILE_N];
   UNROLLED (uint at = 0; at < TILE_M * TILE_N; at++) sums[at / TILE_N][at % TILE_N] = 0;
 
-  InputChunk x[COPIES];
+  InputChunks x[COPIES];
   Piece loaded;
   if (stage_count) {
     load_x(p, rows, x, /*stage=*/0, item);
@@ -83,8 +106,10 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
   }
   NOT_UNROLLED (uint stage = 0; stage < stage_count; stage++) {
     barrier(CLK_LOCAL_MEM_FENCE);
-    UNROLLED (uint n = 0; n < COPIES; n++)
-      shared[(n * ROWS_APART + item / STAGE_PARTS) * PITCH + item % STAGE_PARTS] = x[n].chunk;
+    UNROLLED (uint n = 0; n < COPIES; n++) {
+      local uint4 *to = x_in(shared, n * ROWS_APART + item / STAGE_PARTS, item % STAGE_PARTS);
+      UNROLLED (uint at = 0; at < X_CHUNKS; at++) to[at] = x[n].chunks[at];
+    }
     if (piece < 4) share_weights(shared, loaded, piece, vector);
     barrier(CLK_LOCAL_MEM_FENCE);
     if (stage + 1 < stage_count) {
@@ -92,9 +117,14 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
       uint first_step = (stage + 1) * STAGE_STEPS;
       if (piece < 4) loaded = load_piece(p, corner.panel, first_step, vector * WIDTH, piece);
     }
-    uint steps = STAGE_STEPS == 1 ? 1 : MIN_OF(p.steps - stage * STAGE_STEPS, STAGE_STEPS);
+    uint steps_left = p.steps - stage * STAGE_STEPS;
+    if (STAGE_STEPS == 1 || (STEPS > 1 && steps_left >= STAGE_STEPS)) {
 #pragma unroll STEPS
-    for (uint part = 0; part < steps * PARTS; part++) add_part(sums, shared, part, item);
+      for (uint part = 0; part < STAGE_PARTS; part++) add_part(sums, shared, part, item);
+    } else {
+      NOT_UNROLLED (uint part = 0; part < MIN_OF(steps_left, STAGE_STEPS); part++)
+        add_part(sums, shared, part, item);
+    }
   }
 
   UNROLLED (uint n = 0; n < VECTORS; n++) {

@@ -21,3 +21,20 @@
   MMA_COLUMN(X_TYPE, WEIGHT_TYPE, sums, x, weights, s1)  \
   MMA_COLUMN(X_TYPE, WEIGHT_TYPE, sums, x, weights, s2)  \
   MMA_COLUMN(X_TYPE, WEIGHT_TYPE, sums, x, weights, s3)
+
+// The same over the first or the second 16 bytes of the step, for signed x and unsigned weights.
+#define HALF_MMA_COLUMN(sums, x, weights, i)                                    \
+  {                                                                             \
+    uint a = sums[0][0].i, b = sums[0][1].i, c = sums[1][0].i, d = sums[1][1].i; \
+    __asm__("mma.sync.aligned.m16n8k16.row.col.s32.s8.u8.s32 "                  \
+            "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"               \
+            : "+r"(a), "+r"(b), "+r"(c), "+r"(d)                                \
+            : "r"(x.s0), "r"(x.s1), "r"(weights.i));                            \
+    sums[0][0].i = a, sums[0][1].i = b, sums[1][0].i = c, sums[1][1].i = d;     \
+  }
+
+#define HALF_MMA(sums, x, weights)      \
+  HALF_MMA_COLUMN(sums, x, weights, s0) \
+  HALF_MMA_COLUMN(sums, x, weights, s1) \
+  HALF_MMA_COLUMN(sums, x, weights, s2) \
+  HALF_MMA_COLUMN(sums, x, weights, s3)

@@ -19,9 +19,6 @@
 #define ROW_CHUNKS (WARPS_K * STEPS * STEP_CHUNKS)  // of one row in one stage
 #define STAGE_CHUNKS (HEIGHT * ROW_CHUNKS)
 #define PITCH (ROW_CHUNKS | 1)  // an odd number spreads the rows over the banks of local memory
-#ifndef EARLY_COLUMNS
-#define EARLY_COLUMNS 0
-#endif
 #define COPIES ((STAGE_CHUNKS + GROUP - 1) / GROUP)
 
 INLINE uint address_of(const local uint4 *chunk) { return (uint)(size_t)chunk; }
@@ -146,13 +143,6 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
     rows[copy] = row_of(p, corner.row + (item + copy * GROUP) / ROW_CHUNKS, corner.group);
   NOT_UNROLLED (uint stage = 0; stage < STAGES - 1; stage++)
     start_copying_x(p, rows, shared, stage, stage_count, item);
-  // `columns_at` counts the columns of all groups, padded to panels. `store_tile` counts from the
-  // start of `corner.group`, the convolution's group.
-  uint column = warp_n * PANEL + lane % 4 * (8 * VECTORS);
-  Columns columns[2 * VECTORS];
-  if (EARLY_COLUMNS)
-    UNROLLED (uint n = 0; n < 2 * VECTORS; n++)
-      columns[n] = columns_at(p, corner.panel * PANEL + column + n * 4);
 
   Sums sums[TILE_M][TILE_N][2][2];  // the last two: [upper or lower 8 rows][left or right vector]
   UNROLLED (uint m = 0; m < TILE_M; m++)
@@ -190,15 +180,40 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
 
   if (WARPS_K > 1) UNROLLED (uint m = 0; m < TILE_M; m++) gather(sums[m], shared, item);
   if (first_step > 0) return;  // only the first of the warps that share K has the totals
+  // `columns_at` counts the columns of all groups, padded to panels. `store_tile` counts from the
+  // start of `corner.group`, the convolution's group.
+  uint column = warp_n * PANEL + lane % 4 * (8 * VECTORS);
   index_t row = corner.row + first_row + lane / 4;
   dstv outputs[2 * TILE_M][2 * VECTORS];
   UNROLLED (uint n = 0; n < 2 * VECTORS; n++) {
-    if (!EARLY_COLUMNS) columns[n] = columns_at(p, corner.panel * PANEL + column + n * 4);
+    Columns columns = columns_at(p, corner.panel * PANEL + column + n * 4);
     UNROLLED (uint at = 0; at < 2 * TILE_M; at++) {
       uint m = at / 2, h = at % 2;  // which 16 rows, and which half of them
-      outputs[at][n] = epilogue(p, columns[n], MIN_OF(row + at * 8, p.rows - 1),
+      outputs[at][n] = epilogue(p, columns, MIN_OF(row + at * 8, p.rows - 1),
                                 sums[m][n / 2][h][n % 2], ROW_SUM(sums[m])[h][0].s0);
+#ifdef NOEPI
+      uintv s = as_uintv(sums[m][n / 2][h][n % 2]); outputs[at][n] = as_uchar4(s.s0 + s.s1 + s.s2 + s.s3);
+#endif
     }
   }
+#ifdef ZSTORE
+  uint all = 0; UNROLLED (uint at = 0; at < 2 * TILE_M; at++) UNROLLED (uint n = 0; n < 2 * VECTORS; n++) all ^= as_uint(outputs[at][n]);
+  if (all != 0x12345678) return;
+#endif
+#ifdef FULL
+  {
+  barrier(CLK_LOCAL_MEM_FENCE);
+  #define OP (WARPS_N * PANEL / 16 + 1)
+  UNROLLED (uint m = 0; m < 2 * TILE_M; m++) UNROLLED (uint n = 0; n < VECTORS; n++)
+    ((local uint2 *)(shared + (first_row + lane / 4 + m * 8) * OP))[column / 8 + n] = (uint2)(as_uint(outputs[m][2*n]), as_uint(outputs[m][2*n+1]));
+  barrier(CLK_LOCAL_MEM_FENCE);
+  UNROLLED (uint at = 0; at < HEIGHT * (OP - 1) / GROUP; at++) {
+    uint r = item / (OP - 1) + at * (GROUP / (OP - 1)), c = item % (OP - 1);
+    if (corner.row + r < p.rows && corner.column + c * 16 < p.columns)
+      *(global uint4 *)output_at(p, corner.row + r, corner.group, corner.column + c * 16) = shared[r * OP + c];
+  }
+  return;
+  }
+#endif
   store_tile(p, row, corner.group, corner.column + column, outputs);
 }

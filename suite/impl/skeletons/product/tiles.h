@@ -17,7 +17,11 @@
 //   whole_steps           how many steps of a tap need no care for alignment or for its end
 //   plus_products         adds the products of `Inputs` and `Weights` to the sums
 
+#ifdef GROUP  // some drivers allow more than 256 work-items only if the kernel demands them
+#define GROUP_ATTRIBUTE __attribute__((reqd_work_group_size(GROUP, 1, 1)))
+#else
 #define GROUP_ATTRIBUTE  // the kernel takes work-groups of any size
+#endif
 
 INLINE void load_step(Product p, Stored stored[TILE_N], uint panel, uint column, uint step) {
   UNROLLED (uint n = 0; n < VECTORS; n++)
@@ -43,11 +47,17 @@ INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], XPointer x[TILE_M],
 // Sets `sums` to the products of the steps from `step` up to `end`.
 #if LOADS_AHEAD
 
+INLINE void add_any_step(Product p, Sums sums[TILE_M][TILE_N], XPointer x[TILE_M],
+                         const Stored stored[TILE_N], uint step) {
+  if (!HAS_PARTIAL_STEPS || step < whole_steps(p)) add_step(p, sums, x, stored, step, true);
+  else add_step(p, sums, x, stored, step, /*is_whole=*/false);
+}
+
 INLINE void sum_steps(Product p, local uint4 *shared, Sums sums[TILE_M][TILE_N], Corner corner,
                       uint column, uint step, uint end) {
   Stored ahead[STEPS][TILE_N];
   UNROLLED (uint n = 0; n < STEPS; n++)
-    if (step + n < end) load_step(p, ahead[n], corner.panel, column, step + n);
+    load_step(p, ahead[n], corner.panel, column, step + n < end ? step + n : 0);
   XPointer x[TILE_M];
 #if OWN_X
   make_own_x(p, shared);  // while the first weights are on their way
@@ -59,14 +69,14 @@ INLINE void sum_steps(Product p, local uint4 *shared, Sums sums[TILE_M][TILE_N],
     x[m] = tap_start(p, row_of(p, corner.row + m, corner.group), /*tap=*/0);
 #endif
   UNROLLED (uint at = 0; at < TILE_M * TILE_N; at++) sums[at / TILE_N][at % TILE_N] = 0;
-  NOT_UNROLLED (; step < end; step += STEPS)
+  // The loads need no branch while more steps follow. A branch would make the kernel wait for them.
+  NOT_UNROLLED (; step + STEPS < end; step += STEPS)
     UNROLLED (uint n = 0; n < STEPS; n++) {
-      if (step + n >= end) continue;
-      if (!HAS_PARTIAL_STEPS || step + n < whole_steps(p))
-        add_step(p, sums, x, ahead[n], step + n, /*is_whole=*/true);
-      else add_step(p, sums, x, ahead[n], step + n, /*is_whole=*/false);
-      if (step + n + STEPS < end) load_step(p, ahead[n], corner.panel, column, step + n + STEPS);
+      add_any_step(p, sums, x, ahead[n], step + n);
+      load_step(p, ahead[n], corner.panel, column, MIN_OF(step + n + STEPS, end - 1));
     }
+  UNROLLED (uint n = 0; n < STEPS; n++)
+    if (step + n < end) add_any_step(p, sums, x, ahead[n], step + n);
   if (OWN_X) barrier(CLK_LOCAL_MEM_FENCE);  // `shared` takes the slices' sums next
 }
 

@@ -13,7 +13,7 @@ from suite.impl.skeletons.planning import CHUNK_BYTES, BuildParameters
 from suite.impl.tuning import LaunchParameters, Target, parameter
 
 # What a product multiplies: plain 8-bit codes, codes with a scale for every 32 of them, or floats.
-BYTES, BLOCKS, FLOATS = "bytes", "blocks", "floats"
+BYTES, BLOCKS, FLOATS, SHORTS = "bytes", "blocks", "floats", "shorts"
 
 # The skeletons that compute a tile: tiles.h, local_tiles.h and tensor_cores.h.
 TILES, LOCAL_TILES, WARP_TILES = "TILES", "LOCAL_TILES", "WARP_TILES"
@@ -29,6 +29,9 @@ _LEAST_SLICE_STEPS = 2  # with fewer steps in each part, splitting K is not wort
 _MOST_LOOP_STEPS = 16384  # some drivers end a work-item's loops after 65,535 iterations in all
 # The work-items that keep one of a GPU's compute units busy, without and with tensor cores.
 _BUSY_ITEMS, _BUSY_TENSOR_ITEMS = 1024, 176
+
+
+_FEW_ROWS_ITEMS = {BYTES: 1024, BLOCKS: 600, FLOATS: 1024}
 
 
 class Warps(NamedTuple):
@@ -71,6 +74,7 @@ class LocalTile(NamedTuple):
     vectors: int = 2  # a work-item's vectors of columns
     group: int = 128
     steps: int = 1  # how far the loop over a stage is unrolled
+    deep: int = 1
 
 
 _LOCAL_TILES = (
@@ -174,14 +178,22 @@ def native_width(target: Target) -> int:
     return target.parameters(BuildParameters).width or usual
 
 
+def prefers_shorts(target: Target, sizes: Sizes) -> bool:
+    lacks_vnni = target.has_x86_instructions and not target.device.cpu_vnni
+    return lacks_vnni and sizes.rows >= _SHORT_ROWS
+
+
+_SHORT_ROWS = 16
+
+
 def tiling_of(target: Target, operands: str, sizes: Sizes, row_sums: bool = False) -> Tiling:
     if target.has_tensor_cores and target.parameters(ProductParameters).tensor_cores:
         usable = operands != FLOATS and sizes.rows > _FEW_ROWS
         if usable and (tiling := _on_tensor_cores(target, operands, sizes)):
             return tiling
-    if target.parameters(ProductParameters).local_tiles and operands != BLOCKS:
-        if tiling := _through_local_memory(target, operands, sizes):
-            return tiling
+    may_share = target.parameters(ProductParameters).local_tiles
+    if may_share and (tiling := _through_local_memory(target, operands, sizes)):
+        return tiling
     return _in_registers(target, operands, sizes, row_sums)
 
 
@@ -201,7 +213,12 @@ def _through_local_memory(target: Target, operands: str, sizes: Sizes) -> Tiling
 
 
 def _with_local_tile(operands: str, sizes: Sizes, tile: LocalTile) -> Tiling:
-    step_words, stage_steps, stage_parts = (4, 4, 4) if operands == BYTES else (8, 1, 8)
+    step_words, stage_steps, stage_parts = (
+        (8, 1, 8)
+        if operands == FLOATS
+        else (4 if operands == BYTES else 8, 4 * tile.deep, 4 * tile.deep)
+    )
+    x_chunks, weight_chunks = (3, 12) if operands == BLOCKS else (1, 4)
     panel, height = (
         tile.panel_lanes * tile.vectors * 4,
         tile.group // tile.panel_lanes * tile.tile_m,
@@ -219,7 +236,10 @@ def _with_local_tile(operands: str, sizes: Sizes, tile: LocalTile) -> Tiling:
         tap_length=tap_steps,
         work_group_size=tile.group,
         height=height,
-        local_bytes=(height * (stage_parts | 1) + stage_parts * panel) * CHUNK_BYTES,
+        local_bytes=(
+            height * (stage_parts * x_chunks | 1) + stage_parts * weight_chunks * panel // 4
+        )
+        * CHUNK_BYTES,
     )
 
 
@@ -280,13 +300,18 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
     panel_items = min(_PANEL_ITEMS, group_size)
     panel = panel_items * vectors * native_width(target)
     step_words = 8  # the 32 elements that share a scale in GGUF
-    if operands == BYTES:
+    if operands in (BYTES, SHORTS):
         step_words = 1 if target.cpu_shape else 4  # one load of x: 4 bytes or 16
     tap_steps = ceil_div(sizes.depth, 4 * step_words)
     steps, panels = sizes.taps * tap_steps, ceil_div(sizes.columns, panel)
-    loads_ahead = settings.loads_ahead and sizes.rows <= _FEW_ROWS and not sizes.windows
-    unrolling = settings.steps if tile_m <= _FEW_ROWS and (operands != FLOATS or loads_ahead) else 1
+    loads_ahead = (
+        settings.loads_ahead and sizes.rows <= _FEW_ROWS and steps > 0 and not sizes.windows
+    )
+    unrolling = settings.steps if tile_m <= _FEW_ROWS and operands != FLOATS else 1
+    if loads_ahead and operands == BLOCKS and tile_m > 1:
+        unrolling = 1
     macros = {"TILE_M": tile_m, "VECTORS": vectors, "PANEL_LANES": panel_items, "STEPS": unrolling}
+    macros["SHORT_WEIGHTS"] = int(operands == SHORTS)
     macros["LOADS_AHEAD"] = int(loads_ahead)
     # `tap_steps` is the `tap_length`. The `height` starts as one tile, and is raised below.
     tiling = Tiling(
@@ -312,8 +337,9 @@ def _with_slices(target: Target, operands: str, tiling: Tiling, sum_vectors: int
     tiles, units = tiling.work_groups, target.device.compute_units  # a work-group is still one tile
     is_gpu, has_few_rows = target.work_shape == "gpu", tile_m <= _FEW_ROWS
     most_items = tiling.work_group_size
-    if is_gpu and has_few_rows and (operands != FLOATS or tiles < 2 * units):
-        most_items = target.group(2 * most_items)  # few rows make few tiles, so allow more slices
+    if is_gpu and has_few_rows:  # few rows make few tiles, so each gets more slices
+        wanted = previous_power_of_two(max(_FEW_ROWS_ITEMS[operands] * units // tiles, 1))
+        most_items = target.group(min(max(wanted, most_items), 4 * most_items))
     most_slices = most_items // panel_items  # the room that slices and tiles of rows must share
     slices = next_power_of_two(ceil_div(tiling.steps, _MOST_LOOP_STEPS))  # the fewest that are safe
     if is_gpu:  # further slices keep the compute units busy
@@ -324,6 +350,8 @@ def _with_slices(target: Target, operands: str, tiling: Tiling, sum_vectors: int
     row_tiles = min(next_power_of_two(ceil_div(tiling.sizes.rows, tile_m)), most_slices // slices)
     items = row_tiles * slices * panel_items
     sum_bytes = items * sum_vectors * CHUNK_BYTES if slices > 1 else 0  # a vector is 16 bytes
+    if items > 256:
+        tiling = replace(tiling, macros=tiling.macros | {"GROUP": items})
     tiling = replace(tiling, work_group_size=items, height=row_tiles * tile_m)
     return replace(tiling, slices=slices, local_bytes=sum_bytes)
 
@@ -337,6 +365,8 @@ def _tile(target: Target, operands: str, rows: int) -> tuple[int, int]:
     if target.cpu_shape:
         tile_m = 8 if native_width(target) == 16 else 4  # AVX-512 has 32 registers, AVX2 16
         vectors = 1 if operands == BLOCKS else 2  # BLOCKS keep integer and float sums
+        if operands == SHORTS:
+            tile_m, vectors = 3, 4
     else:
         tile_m, vectors = (8, 1) if target.work_shape == "gpu" else (2, 1)
     tile_m = settings.tile_m or tile_m
