@@ -7,7 +7,8 @@ import numpy as np
 from suite.backend.launch import Launch, Scratch, Tensor, Value
 from suite.impl.sizes import ceil_div
 from suite.impl.skeletons.planning import Dispatch, Kernel, Memory, launch_of, placed, values
-from suite.impl.skeletons.product.tiling import BLOCKS, FLOATS, Sizes, Tiling, tiling_of
+from suite.impl.skeletons.product.choice import tiling_of
+from suite.impl.skeletons.product.tiling import BLOCKS, FLOATS, Sizes, Tiling
 from suite.impl.tuning import LaunchParameters, Target, parameter
 from suite.tensor.types import FLOAT32, INT8, DType
 
@@ -19,7 +20,7 @@ _CPU_STEPS = 512  # the steps that one of a CPU's work-items prepares
 class ActivationParameters(LaunchParameters, skeleton="activations"):
     # A product of a few rows quantizes x itself, if that makes at most so many elements for each
     # compute unit. One row always does, unless this is 0.
-    own: int = parameter(gpu=(32768, 0, 8192, 131072), any=(0,))
+    own: int = parameter(gpu=(16384, 0, 32768, 131072), any=(0,))
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class Activations:
         pays = limit > 0 and (rows == 1 or elements <= limit)
         local_bytes = max(rows * self._row_bytes, tiling.local_bytes)
         is_possible = self.are_quantized and not self._is_padded and tiling.loads_ahead
-        if not (pays and is_possible and local_bytes <= 0.75 * target.device.local_memory_bytes):
+        fits = local_bytes <= 0.75 * target.device.local_memory_bytes  # a driver needs some too
+        if not (pays and is_possible and fits):
             return tiling
         sizes = replace(tiling.sizes, tap_bytes=self.depth * self.dtype.itemsize)
         macros = tiling.macros | {"OWN_X": 1}

@@ -83,6 +83,10 @@ class Target:
         return self.is_on_pocl_cpu and self.dot != "PORTABLE" and self.device.vendor in _X86_VENDORS
 
     @property
+    def has_vnni(self) -> bool:
+        return self.has_x86_instructions and bool(self.device.cpu_vnni)
+
+    @property
     def has_tensor_cores(self) -> bool:
         return self.dot == "NVIDIA" and self.device.compute_capability >= _FIRST_WITH_MMA
 

@@ -8,17 +8,12 @@ import numpy as np
 from suite.backend.launch import Argument, Launch, Local, Scratch, Tensor, Value
 from suite.impl.sizes import ceil_div
 from suite.impl.skeletons.planning import Dispatch, Kernel, Memory, launch_of, placed, values
-from suite.impl.skeletons.product.tiling import (
-    BYTES,
-    SHORTS,
-    Sizes,
-    Tiling,
-    native_width,
-    prefers_shorts,
-    tiling_of,
-)
+from suite.impl.skeletons.product.choice import tiling_of
+from suite.impl.skeletons.product.tiling import BYTES, SHORTS, Sizes, Tiling, native_width
 from suite.impl.tuning import Target
 from suite.tensor.types import INT8, INT32, Array, DType
+
+_ROWS_FOR_SHORTS = 16  # with fewer, reading twice the bytes costs more than widening them
 
 
 def plan_product(
@@ -74,13 +69,17 @@ def as_uint_vector(numbers: Sequence[int]) -> Value:
     return Value(np.array([*numbers, *[0] * (16 - len(numbers))], np.uint32))
 
 
+def _prefers_shorts(target: Target, sizes: Sizes) -> bool:
+    return target.has_x86_instructions and not target.has_vnni and sizes.rows >= _ROWS_FOR_SHORTS
+
+
 class PackedBytes:
     """Packs the int8 or uint8 tensor `weights` into the panels that bytes.h reads."""
 
     def __init__(
         self, target: Target, sizes: Sizes, row_sums: bool = False, may_widen: bool = False
     ) -> None:
-        self.as_shorts = may_widen and not row_sums and prefers_shorts(target, sizes)
+        self.as_shorts = may_widen and not row_sums and _prefers_shorts(target, sizes)
         self.tiling = tiling = tiling_of(
             target, SHORTS if self.as_shorts else BYTES, sizes, row_sums
         )

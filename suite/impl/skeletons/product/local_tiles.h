@@ -3,8 +3,9 @@
 // it multiplies from there at a time, while the next stage is on its way into registers.
 //
 //   GROUP            the work-items. PANEL_LANES of them share a panel's width
-//   TILE_M, VECTORS  a work-item's rows and vectors of columns. Its neighbours' lie between them
+//   TILE_M, VECTORS  a work-item's rows and vectors of columns, interleaved with its neighbours'
 //   STAGE_STEPS      the steps in a stage
+//   UNROLLING        of the loop over a stage
 //
 // The including file defines what tiles.h names. `Inputs` and `Weights` are whole chunks of 16
 // bytes. A stage of a vector of columns is loaded in four pieces:
@@ -118,8 +119,8 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
       if (piece < 4) loaded = load_piece(p, corner.panel, first_step, vector * WIDTH, piece);
     }
     uint steps_left = p.steps - stage * STAGE_STEPS;
-    if (STAGE_STEPS == 1 || (STEPS > 1 && steps_left >= STAGE_STEPS)) {
-#pragma unroll STEPS
+    if (STAGE_STEPS == 1 || (UNROLLING > 1 && steps_left >= STAGE_STEPS)) {
+#pragma unroll UNROLLING
       for (uint part = 0; part < STAGE_PARTS; part++) add_part(sums, shared, part, item);
     } else {
       NOT_UNROLLED (uint part = 0; part < MIN_OF(steps_left, STAGE_STEPS); part++)

@@ -191,29 +191,7 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
       uint m = at / 2, h = at % 2;  // which 16 rows, and which half of them
       outputs[at][n] = epilogue(p, columns, MIN_OF(row + at * 8, p.rows - 1),
                                 sums[m][n / 2][h][n % 2], ROW_SUM(sums[m])[h][0].s0);
-#ifdef NOEPI
-      uintv s = as_uintv(sums[m][n / 2][h][n % 2]); outputs[at][n] = as_uchar4(s.s0 + s.s1 + s.s2 + s.s3);
-#endif
     }
   }
-#ifdef ZSTORE
-  uint all = 0; UNROLLED (uint at = 0; at < 2 * TILE_M; at++) UNROLLED (uint n = 0; n < 2 * VECTORS; n++) all ^= as_uint(outputs[at][n]);
-  if (all != 0x12345678) return;
-#endif
-#ifdef FULL
-  {
-  barrier(CLK_LOCAL_MEM_FENCE);
-  #define OP (WARPS_N * PANEL / 16 + 1)
-  UNROLLED (uint m = 0; m < 2 * TILE_M; m++) UNROLLED (uint n = 0; n < VECTORS; n++)
-    ((local uint2 *)(shared + (first_row + lane / 4 + m * 8) * OP))[column / 8 + n] = (uint2)(as_uint(outputs[m][2*n]), as_uint(outputs[m][2*n+1]));
-  barrier(CLK_LOCAL_MEM_FENCE);
-  UNROLLED (uint at = 0; at < HEIGHT * (OP - 1) / GROUP; at++) {
-    uint r = item / (OP - 1) + at * (GROUP / (OP - 1)), c = item % (OP - 1);
-    if (corner.row + r < p.rows && corner.column + c * 16 < p.columns)
-      *(global uint4 *)output_at(p, corner.row + r, corner.group, corner.column + c * 16) = shared[r * OP + c];
-  }
-  return;
-  }
-#endif
   store_tile(p, row, corner.group, corner.column + column, outputs);
 }

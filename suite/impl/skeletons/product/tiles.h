@@ -17,11 +17,7 @@
 //   whole_steps           how many steps of a tap need no care for alignment or for its end
 //   plus_products         adds the products of `Inputs` and `Weights` to the sums
 
-#ifdef GROUP  // some drivers allow more than 256 work-items only if the kernel demands them
-#define GROUP_ATTRIBUTE __attribute__((reqd_work_group_size(GROUP, 1, 1)))
-#else
 #define GROUP_ATTRIBUTE  // the kernel takes work-groups of any size
-#endif
 
 INLINE void load_step(Product p, Stored stored[TILE_N], uint panel, uint column, uint step) {
   UNROLLED (uint n = 0; n < VECTORS; n++)
@@ -69,7 +65,7 @@ INLINE void sum_steps(Product p, local uint4 *shared, Sums sums[TILE_M][TILE_N],
     x[m] = tap_start(p, row_of(p, corner.row + m, corner.group), /*tap=*/0);
 #endif
   UNROLLED (uint at = 0; at < TILE_M * TILE_N; at++) sums[at / TILE_N][at % TILE_N] = 0;
-  // The loads need no branch while more steps follow. A branch would make the kernel wait for them.
+  // The last steps have a loop of their own, since a branch around a load would wait for it.
   NOT_UNROLLED (; step + STEPS < end; step += STEPS)
     UNROLLED (uint n = 0; n < STEPS; n++) {
       add_any_step(p, sums, x, ahead[n], step + n);
