@@ -23,8 +23,8 @@ NOT_RUN = re.compile(
     r"--device gpu|gpu\.json|\badb\b|ssh=|\$NDK|libOpenCL_mine|backend=opencl"
     r"|^pip |^\. |^scripts/test"
 )
-# The examples' kernel has a fault to find.
-FAILING = re.compile(r"run .*examples/quantize\.toml|\./reproduce")
+# The examples' kernel has a fault to find, unless a baseline expects it.
+FAILING = re.compile(r"run (?!.* --baseline ).*examples/quantize\.toml|\./reproduce")
 # So that a command which would run a whole tier takes seconds. The first key in a line decides.
 SMALL_CASES = {
     "examples/": TIES,

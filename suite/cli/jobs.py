@@ -46,6 +46,8 @@ class _Target:
 
 def jobs_of(settings: Settings, out: Path) -> Iterator[Job]:
     targets = list(_targets(settings.options))
+    if len(targets) > 1:
+        _refuse_failure_files(settings.options, targets)
     for target in targets:  # refuses a bad --tuning file before any device has run
         tuned_specs(settings.specs, settings.options.tuning, target.device.info)
     for spec in settings.specs:
@@ -60,6 +62,16 @@ def jobs_of(settings: Settings, out: Path) -> Iterator[Job]:
                 impl = [spec.text for spec in specs] if settings.options.impl else []
                 options = replace(target.options, impl=impl)
                 yield Job(target.device, options, stage, out / target.subfolder)
+
+
+def _refuse_failure_files(options: Options, targets: list[_Target]) -> None:
+    """Such a file names no device, so one device's failures would excuse another's."""
+    reads_file = options.baseline and Path(options.baseline).expanduser().is_file()
+    if reads_file or options.write_baseline:
+        titles = "".join(f"\n  {target.device.info.title}" for target in targets)
+        raise InputError(
+            f"a file of expected failures is for one device. Choose one with --device:{titles}"
+        )
 
 
 def _assign(spec: Spec, targets: list[_Target], settings: Settings) -> None:
@@ -88,7 +100,7 @@ def _start_failure(spec: Spec, target: _Target) -> StartFailure | None:
 
 
 def _ran_before(spec: Spec, target: _Target) -> bool:
-    """Whether it ran on this device in --baseline. If so, it must fail and not be skipped."""
+    """Whether it ran on this device in a --baseline run. If so, it must fail and not be skipped."""
     baseline = target.options.baseline
     runs = map(read_run, run_folders(Path(baseline).expanduser())) if baseline else ()
     return any(

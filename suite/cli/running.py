@@ -68,8 +68,8 @@ def run(
 
 def _require_no_files(settings: Settings, pytest_options: list[str]) -> None:
     named = [f"--impl {spec.text}" for spec in settings.specs if spec.is_users_own]
-    flags = "tensors", "model", "tuning", "baseline", "resume"
-    named += [f"--{flag}" for flag in flags if getattr(settings.options, flag)]
+    flags = "tensors", "model", "tuning", "baseline", "write_baseline", "resume"
+    named += [f"--{flag.replace('_', '-')}" for flag in flags if getattr(settings.options, flag)]
     named += [word for word in pytest_options if word.startswith(("--junit", "--benchmark-json="))]
     if named:
         raise InputError(f"{named[0]} needs this machine's files, which no --host sees")

@@ -168,13 +168,14 @@ class Controller:
         failures = self._expectations.failures_of(self._run)
         if self._is_writing:
             self._finish_folder(failures.remarks)
+        written = self._write_baseline() if self._is_writing else []
         if self._is_writing and BENCHMARK in self._settings.stages:
             upstream.restore_results(self._config, self._run)
         if not self._config.option.collectonly:
             session.exitstatus, lines = outcome_of(
                 self._run, self._settings, failures, self._troubles, session.exitstatus
             )
-            self._closing_lines += lines
+            self._closing_lines += lines + written
         return (yield)
 
     @pytest.hookimpl(specname="pytest_sessionfinish")
@@ -245,6 +246,13 @@ class Controller:
                 expectations=self._run.setup.expectations | {stages: tuple(expectation_remarks)},
             )
             write_files(self._run)
+
+    def _write_baseline(self) -> list[str]:
+        try:
+            return self._expectations.write_file(self._run)
+        except (OSError, InputError) as error:
+            self._troubles.append(f"--write-baseline failed: {error}")
+            return []
 
     @contextlib.contextmanager
     def _storing(self) -> Iterator[None]:

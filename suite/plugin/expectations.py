@@ -1,23 +1,24 @@
 """The failures that do not fail a run: those in --baseline, and the driver's known ones."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from suite.devices.drivers import intel_runtime_library
 from suite.devices.survey import Device
 from suite.errors import InputError
+from suite.plugin import failure_file
+from suite.plugin.baselines import baseline_of
 from suite.plugin.settings import Settings
-from suite.runs.changes import Change, change_between, worst_rounds
-from suite.runs.device import DeviceInfo
-from suite.runs.folder import Run, folder_name, read_run, run_folders
-from suite.runs.record import BENCHMARK, VALIDATION, Key, Record, Verdict
+from suite.report.text import counted
+from suite.runs.changes import Change, worst_rounds
+from suite.runs.claiming import require_writable
+from suite.runs.evidence import why_unfinished
+from suite.runs.folder import Run
+from suite.runs.record import CANNOT_START, Record
 
 # The pip extra `intel` brings Intel's CPU runtime, which fails this probe. `scripts/run` installs
 # that driver where it can get no other, and a first run should then pass.
 _FAILURES_OF_THE_INTEL_EXTRA = ("builtins-nan_conversions-uint",)
-_MOST_LISTED = 20
 
 
 class Failures(NamedTuple):
@@ -34,14 +35,11 @@ class Expectations:
         is_asked_for = options.driver or options.case or options.layer
         is_intel_extra = not is_asked_for and device.library == intel_runtime_library()
         self.known_failures = _FAILURES_OF_THE_INTEL_EXTRA if is_intel_extra else ()
-        self._baseline: dict[Key, Record] = {}
-        if options.baseline:
-            run = _baseline_run(Path(options.baseline).expanduser(), device.info, options.seed)
-            self._baseline = worst_rounds(run.stage(VALIDATION) + run.stage(BENCHMARK))
+        self._baseline = baseline_of(settings, device.info)
+        self._file_to_write = _writable(options.write_baseline) if options.write_baseline else None
 
     def change(self, record: Record) -> Change:
-        old = self._baseline.get(record.key.in_any_round)
-        return change_between(old, record, exact=self._settings.options.exact)
+        return self._baseline.change(record)
 
     def failures_of(self, run: Run) -> Failures:
         all_rounds = (record for stage in self._settings.stages for record in run.stage(stage))
@@ -53,43 +51,29 @@ class Expectations:
         remarks = [f"Expected: {case} is a known failure of this driver." for case in known]
         if old_count := len(others) - len(unexpected):
             remarks.append(f"Expected: {old_count:,} of the failures, which the baseline has too.")
-        changes: dict[Change, list[Key]] = defaultdict(list)
-        for record in records:
-            changes[self.change(record)].append(record.key)
-        changes[Change.NO_LONGER_RUNS] += self._vanished(run)
-        for change in (Change.FIXED, Change.BROKE, Change.NO_LONGER_RUNS):
-            if keys := changes[change]:
-                remarks.append(f"Since the baseline, {len(keys)} {change.value}:")
-                remarks += [f"  {key.case} ({key.impl})" for key in keys[:_MOST_LISTED]]
-        lost_cases = changes[Change.NO_LONGER_RUNS]
-        return Failures(records, unexpected, has_lost_cases=bool(lost_cases), remarks=remarks)
+        news = self._baseline.news(run, records)
+        return Failures(records, unexpected, news.has_lost_cases, remarks + news.remarks)
 
-    def _vanished(self, run: Run) -> Iterator[Key]:
-        """Selected validations that ran in the baseline, and that this run has not even planned."""
-        if not self._baseline or VALIDATION not in self._settings.stages:
-            return
-        selected = {case.id for case in self._settings.selection.validation_cases()}
-        labels, planned = {spec.label for spec in self._settings.specs}, set(run.planned)
-        for key, old in self._baseline.items():
-            is_selected = key.stage == VALIDATION and key.impl in labels and key.case in selected
-            ran_in_baseline = old.verdict is not Verdict.UNSUPPORTED and not old.is_empty
-            if is_selected and ran_in_baseline and key not in planned:
-                yield key
+    def write_file(self, run: Run) -> list[str]:
+        """Carries out --write-baseline after the run's last stage. Returns what to say of it."""
+        path, records = self._file_to_write, run.records.values()
+        if path is None or run.unstarted_stages:
+            return []
+        if why := why_unfinished(run):
+            return [f"{path} was not written, since the run is unfinished: {why}."]
+        if unstarted := [record.impl for record in records if CANNOT_START in record.causes]:
+            return [f"{path} was not written, since {unstarted[0]} cannot start."]
+        exact = self._settings.options.exact
+        added, removed = failure_file.update(path, failure_file.by_trial(records), exact)
+        return [f"Wrote {path}: {counted(added, 'failure')} added, {removed:,} removed."]
 
 
-def _baseline_run(path: Path, device: DeviceInfo, seed: int) -> Run:
-    """The only run in `path`. Among several: this driver's, or else this device's."""
-    runs = [read_run(folder) for folder in run_folders(path)]
-    if not runs:
-        raise InputError(f"--baseline {path} holds no run")
-    same_driver = [run for run in runs if run.folder.name == folder_name(device)]
-    same_device = [run for run in runs if run.setup.device.full_name == device.full_name]
-    run = next((found[0] for found in (runs, same_driver, same_device) if len(found) == 1), None)
-    if run is None:
-        names = ", ".join(run.folder.name for run in runs)
-        raise InputError(f"--baseline {path} holds several runs; name one of: {names}")
-    if run.setup.seed != seed:
-        raise InputError(f"--baseline {path} has seed {run.setup.seed}: give the same")
-    if lack := run.shortfall:
-        raise InputError(f"--baseline {path} is unfinished: {lack}. Finish it with --resume")
-    return run
+def _writable(name: str) -> Path:
+    """Refuses before the run what could not be written after it, and a file of something else."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        raise InputError(f"--write-baseline {path} is a folder: name a file")
+    require_writable(path.parent)
+    if path.exists():
+        failure_file.read_lines(path)
+    return path

@@ -76,7 +76,12 @@ class Options:
         f"Default: {FEWEST_DEFAULT_ROUNDS}, and up to {MOST_DEFAULT_ROUNDS} where a pass is short.",
         parse=int,
     )
-    baseline: str | None = _option("RUN", "An earlier run, whose failures are expected.")
+    baseline: str | None = _option(
+        "PATH", "A file of expected failures, or an earlier run. Only other failures fail this run."
+    )
+    write_baseline: str | None = _option(
+        "FILE", "Write this run's failures to a file for --baseline, or bring one up to date."
+    )
     name: str | None = _option("NAME", "What reports call this run. Default: its device or driver.")
     out: str | None = _option(
         "DIR", "The folder that gets a run folder for each device. Default: a new reports/<time>."

@@ -36,7 +36,9 @@ def variables_for_replay(settings: Settings, device: Device) -> dict[str, str]:
 
 def replay_command(result: Result, settings: Settings, assignment: Assignment) -> str:
     record, needs = result.record, result.replay
-    run_options = replace(settings.options, baseline=None, name=None, out=None, resume=False)
+    run_options = replace(
+        settings.options, baseline=None, write_baseline=None, name=None, out=None, resume=False
+    )
     offer = assignment.offers.get(record.impl)
     options = replace(
         run_options,

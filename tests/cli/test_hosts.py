@@ -53,6 +53,7 @@ def test_a_hosts_refusal_is_passed_on(tmp_path):
         ("--impl=examples/quantize.toml", "needs this machine's files"),
         ("--tensors=weights.npy", "needs this machine's files"),
         ("--baseline=old", "needs this machine's files"),
+        ("--write-baseline=failures.txt", "--write-baseline needs this machine's files"),
         ("--resume", "needs this machine's files"),
         ("--host=board1", "such as ssh=board1"),
         ("--rounds=0", "from 1 to 100"),

@@ -154,6 +154,14 @@ def test_a_device_that_is_not_served_is_skipped_with_a_word(run_on_two, tmp_path
 
 
 @pytest.mark.slow
+def test_a_file_of_failures_is_refused_for_several_devices(run_on_two, tmp_path):
+    (file := tmp_path / "failures.txt").touch()
+    for flag in ("--baseline", "--write-baseline"):
+        done = run_on_two("first", "out", f"{flag}={file}")
+        assert (done.returncode, "is for one device" in done.stdout) == (2, True)
+
+
+@pytest.mark.slow
 def test_serving_no_device_is_no_pass(run_on_two):
     done = run_on_two("third", "out")
     assert (done.returncode, "Nothing was judged" in done.stdout) == (1, True)

@@ -53,6 +53,8 @@ def test_run_says_why_its_cases_did_not_load(tmp_path):
         ("--impl=kernel.cl", 2, "a .cl file needs one"),
         ("--case=nothing*", 2, "No case matches"),
         ("--baseline=.", 2, "holds no run"),
+        ("--baseline=absent", 2, "no such file or folder"),
+        ("--write-baseline=file", 2, "file, line 1: a line is CASE LABEL VERDICT"),
         ("--out=file/below", 2, "cannot write to"),
         ("--driver=file", 125, "does not load"),
         ("--driver=absent.so", 125, "no such file"),
