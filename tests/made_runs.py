@@ -103,6 +103,7 @@ def lines_with(text, *facts):
 def page_lines(*runs):
     """The page's text, with a line for each paragraph, heading and row of a table."""
     shown = re.sub(r"(?s)<(style|script)>.*?</\1>", "", page_of(Contents(runs), []))
+    shown = shown.replace("<wbr>", "")
     shown = re.sub(r"</(p|h\d|tr|li|details)>|<br>", "\n", " ".join(shown.split()))
     return html.unescape(re.sub(r"<[^>]*>", " ", shown))
 

@@ -32,7 +32,9 @@ _PER_KERNEL_TEXTS = "work_group width items launch_s"  # each lists a value for 
 _UNMEASURED = {
     **dict.fromkeys(_NUMBERS.split(), math.nan),
     **dict.fromkeys(_TEXTS.split() + _PER_KERNEL_TEXTS.split(), ""),
-    **dict.fromkeys(("rounds_s", "wall_rounds_s", "samples_s", "timed_kernels"), ()),
+    **dict.fromkeys(
+        ("rounds_s", "wall_rounds_s", "samples_s", "timed_kernels", "timed_kernels_s"), ()
+    ),
     **dict.fromkeys(("is_chain", "is_cold"), False),
 }
 
@@ -121,6 +123,7 @@ def _merged_timings(timings: Sequence[Timing]) -> dict[str, Any]:
         "q1_s": q1_s,
         "q3_s": q3_s,
         "timed_kernels": tuple(kernel.entry for kernel in kernels),
+        "timed_kernels_s": tuple(kernel.seconds for kernel in kernels),
         "work_group": _per_kernel_text(work_groups),
         "width": _per_kernel_text([_macro(kernel, "WIDTH") for kernel in kernels]),
         "items": _per_kernel_text(items),

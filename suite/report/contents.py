@@ -28,7 +28,7 @@ class Contents:
         self.failures = faults.faults_of(results, by=["run", "impl"])
         self.nodes = nodes.nodes_of(self.runs, results)
         self.kernels = kernels.kernels_of(self.runs, results)
-        self.coverages = kernels.coverages(self.kernels)
+        self.coverages = kernels.coverages(self.kernels, results)
         self.unfinished: dict[str, str] = {}  # what each unfinished run lacks
         self.timing_warnings: dict[str, list[str]] = {}
         for name, run in self.runs.items():

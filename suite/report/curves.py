@@ -228,6 +228,8 @@ def _throughput_plots(rows: pd.DataFrame, line_by: str) -> list[Plot]:
 
 
 def _number_text(value: float) -> str:
+    if value >= 1e6:
+        return f"{value / 1e6:g}M"
     return f"{value / 1000:g}k" if value >= 10_000 else f"{value:,g}"
 
 

@@ -48,6 +48,10 @@ def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
                 rows.append(node_columns | _outcome(run, node, impl, validated, timed))
     table = pd.DataFrame(rows).astype({"multiplications": "Int64"})
     table["rank"] = _ranks(table)
+    summed_s = table.median_s.where(table.is_summed)
+    sums = summed_s.groupby([table.model, table.run, table.impl]).transform("sum")
+    table["share_of_sum"] = summed_s / sums
+    table["is_base"], table["time_ratio"] = _ratios(table)
     return table.assign(is_fastest=table["rank"].isin([1]))  # == would give NA for no rank
 
 
@@ -66,6 +70,15 @@ def _outcome(run: Run, node: Node, impl: str, validated: Any, timed: Any) -> dic
     row |= {"impl": impl, "verdict": verdict, "fails": fails, "failing_case": failing_case}
     # `is_summed` marks a time that counts in the sum over the model's nodes.
     return row | {"is_summed": bool(row["rounds_s"]) and not fails and not row["is_stand_in"]}
+
+
+def _ratios(nodes: pd.DataFrame) -> tuple["pd.Series[bool]", "pd.Series[float]"]:
+    """Which rows are of the base, a model's first timed rival; and each time over the base's."""
+    times = nodes.median_s.where(nodes.is_summed & ~nodes.layer_fails)
+    rivals = nodes.groupby(RUN_IMPL, sort=False).ngroup()
+    is_base = rivals == rivals.where(times.notna()).groupby(nodes.model).transform("first")
+    base_times = times.where(is_base).groupby([nodes.model, nodes.position]).transform("first")
+    return is_base, times / base_times
 
 
 def _ranks(nodes: pd.DataFrame) -> "pd.Series[int]":

@@ -15,11 +15,13 @@ from suite.report.columns import PASSING, UNFINISHED, WORST_FIRST, WRONG
 from suite.report.contents import KINDS, Contents
 from suite.report.ranks import NOT_TIMED, OTHER_CASES, Ranking
 from suite.report.results import RUN_IMPL, implementations, on_one_clock, rows_of
-from suite.report.text import counted, rate, shortened, times
+from suite.report.text import counted, shortened, times
 from suite.runs.evidence import thin_evidence, thin_layers, unjudged_files
 from suite.runs.record import PROBE_LAYER, VALIDATION, Verdict
 
 PASS, THIN, FAIL, UNTESTED = "pass", "thin", "fail", "untested"
+DRIVERS_ON = "Drivers on"  # starts the heading of hardware that was run with several drivers
+NO_RIVAL = "no rival on this hardware"
 _MOST_REASONS = 8
 
 
@@ -56,7 +58,9 @@ class Speed:
     """How a run's main implementation does against the others under its heading."""
 
     text: str = NOT_TIMED  # such as "tied for fastest"
-    rates: str = ""  # the median rate and share of the peak, over the layers' largest cases
+    impl: str = ""
+    gb_per_s: float = math.nan  # the median over the layers' largest cases
+    share: float = math.nan  # of the peak, likewise
     rank: int = 0  # 0 without rivals
     time_ratio: float = math.nan  # its time over the fastest rival's; NaN if all are tied
 
@@ -72,6 +76,7 @@ class Fastest:
 class RunStatus:
     name: str
     heading: str  # such as "GPUs". Speeds are ranked only under one heading
+    platform: tuple[str, str]  # the hardware and the driver, which several runs may share
     about: str  # the device or the driver, whichever the name leaves out
     driver: ImplStatus
     impls: list[ImplStatus]
@@ -125,7 +130,7 @@ def statuses(contents: Contents) -> list[RunStatus]:
         labels = dict.fromkeys([*all_impls.impl[all_impls.run == name], *unjudged_files(run)])
         impls = [status(name, impl) for impl in labels]
         heading, speed = heading_of(contents, name), speeds.get(name, Speed())
-        run_statuses.append(RunStatus(name, heading, about, status(name, ""), impls, speed))
+        run_statuses.append(RunStatus(name, heading, words, about, status(name, ""), impls, speed))
     headings = [run.heading for run in run_statuses]
 
     def order(run: RunStatus) -> tuple[object, ...]:
@@ -208,7 +213,7 @@ def profile_of(results: pd.DataFrame) -> pd.DataFrame:
 def heading_of(contents: Contents, run: str) -> str:
     """The part of the overview in which a run is listed and ranked."""
     if (hardware := contents.hardware[run]) in contents.driver_rankings:
-        return f"Drivers on {hardware}"
+        return f"{DRIVERS_ON} {hardware}"
     kind = contents.runs[run].setup.device.kind
     noun = KINDS.get(kind, "device")
     if contents.is_single:
@@ -272,7 +277,7 @@ def _fastest(among: str, ranking: Ranking, row_names: list[str]) -> Fastest:
 
 
 def speeds_of(contents: Contents) -> dict[str, Speed]:
-    """Each run starts as "alone on its hardware". A ranking that includes it replaces that text."""
+    """Each run starts as NO_RIVAL. A ranking that includes it replaces that text."""
     if not contents.rankings:
         return {}
     cases = rates.sweeps(contents.main)  # each layer's series of sizes
@@ -281,8 +286,7 @@ def speeds_of(contents: Contents) -> dict[str, Speed]:
     medians = largest_cases[largest_cases.has_share].groupby("run")[["gb_per_s", "share"]].median()
     speeds = {}
     for row in rows_of(implementations(contents.main).join(medians, on="run")):
-        summary = f"{shortened(row.impl, 20)}: {rate(row.gb_per_s)} GB/s, {row.share:.2f} of peak"
-        speeds[row.run] = Speed("alone on its hardware", "" if math.isnan(row.share) else summary)
+        speeds[row.run] = Speed(NO_RIVAL, row.impl, row.gb_per_s, row.share)
     rankings = [*(contents.rankings if contents.is_single else contents.driver_rankings).values()]
     # Runs on different hardware are ranked only if they are GPUs, and no GPU was run twice.
     gpus = contents.kind_rankings.get("gpu")
@@ -301,8 +305,11 @@ def speeds_of(contents: Contents) -> dict[str, Speed]:
                 text = "tied for fastest" if is_tied else "fastest"
             elif rank > 1:
                 text = f"{times(time_ratio)} as long{', tied' if is_tied else ''}"
+            elif why := row.why_unranked:
+                text = why if why == NOT_TIMED else f"no rank: {why}"
             else:
-                why = row.why_unranked
-                text = why if why in ("", NOT_TIMED) else f"no rank: {why}"
-            speeds[row.run] = Speed(text, speeds[row.run].rates, int(rank), time_ratio)
+                text = "no rival with a rank"
+            speeds[row.run] = replace(
+                speeds[row.run], text=text, rank=int(rank), time_ratio=time_ratio
+            )
     return speeds

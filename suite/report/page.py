@@ -3,6 +3,7 @@
 import base64
 import functools
 import gzip
+import re
 import urllib.parse
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 import jinja2
 import msgspec
 import pandas as pd
+from markupsafe import Markup
 
 from suite.errors import InputError
 from suite.report import PAGE_FILE, bars, columns, curves, nodes, overview, peers, rates, text
@@ -22,9 +24,9 @@ from suite.runs.folder import SETUP_FILE, Run
 
 # Rarer causes are left to the table of all cases, so that a broken driver's page stays small.
 _MAX_CAUSES_OF_A_LAYER = 5
-_CASE_COLUMNS = (
-    "case run device kind driver impl stage layer group form bound clock diagnosis kernels"
-)
+_CASE_COLUMNS = """case run device kind driver impl stage layer group form bound clock diagnosis
+    kernels failed_in"""
+_BETWEEN_WORDS = re.compile(r"(?<=[_/])(?=\w)|(?<=\.)(?=[A-Za-z])")
 
 
 def write_files(run: Run) -> None:
@@ -50,7 +52,8 @@ def write_report(runs: Sequence[Run], out: Path) -> Path:
 
 
 def _pictures(contents: Contents) -> dict[str, bytes]:
-    from suite.report import pictures  # loads Pillow, which a validation alone does not need
+    # These load Pillow, which a validation alone does not need.
+    from suite.report import overview_picture, pictures
 
     results, series_column = contents.compared, contents.compared_by  # "impl" or "run"
     files, charts = {}, {"share_of_peak.png": bars.shares_by_layer(results, series_column)}
@@ -60,7 +63,7 @@ def _pictures(contents: Contents) -> dict[str, bytes]:
         charts["peers.png"] = bars.ratio_chart(contents.ratios, "case")
     else:
         charts["peers.png"] = bars.peer_chart(contents.ratios)
-        files["overview.png"] = pictures.overview_png(overview.statuses(contents))
+        files["overview.png"] = overview_picture.png(overview.statuses(contents))
     for name, chart in charts.items():
         if chart.columns:
             files[name] = pictures.bars_png(chart, subtitle)
@@ -98,13 +101,18 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    formats = text.counted, text.duration, text.rate, text.shortened, text.times
-    for function in (*formats, columns.caveat, on_one_clock, rows_of):
+    formats = text.counted, text.duration, text.percent, text.rate, text.shortened, text.times
+    for function in (*formats, columns.caveat, on_one_clock, rows_of, breakable):
         environment.filters[function.__name__] = function
     for module in (bars, columns, curves, nodes, overview, peers, rates):
         environment.globals[module.__name__.rpartition(".")[2]] = module
     environment.globals |= {"address": _address, "KINDS": KINDS}
     return environment.get_template(PAGE_FILE)
+
+
+def breakable(name: str, most: int) -> Markup:
+    """Shortens a text, and lets a narrow screen break its long names between their words."""
+    return Markup("<wbr>").join(_BETWEEN_WORDS.split(text.shortened(name, most)))
 
 
 def _address(view: str, **filters: str) -> str:
@@ -141,7 +149,10 @@ def _compressed_case_table(results: pd.DataFrame) -> str:
     is_wrong_but_timed = results.is_wrong & results.median_s.notna()
     notes = notes.mask(is_wrong_but_timed, "the time of a wrong result; " + notes)
     notes = notes.mask(results.is_empty & (notes == ""), "an empty case, which shows nothing")
+    is_large = results.has_share | ~results.in_cache  # so that no cache speeds it up
+    sizes = is_large.map({True: "large", False: "fits a cache"})
     table = results[_CASE_COLUMNS.split()].assign(
+        size=sizes.where(results.is_timed & ~results.is_driver, ""),
         verdict=results.verdict.mask(results.is_stand_in, columns.STAND_IN),
         seconds=results.median_s,
         rate=results.gb_per_s.where(results.is_timed),

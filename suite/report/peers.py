@@ -5,7 +5,7 @@ import pandas as pd
 
 from suite.report.columns import STAND_IN, WRONG_ELSEWHERE, is_peer
 from suite.report.rates import layer_benchmarks, of_main_impl
-from suite.report.results import on_one_clock, rows_of
+from suite.report.results import ARITHMETIC, on_one_clock, rows_of
 from suite.report.text import counted, shortened, times
 
 # A time with one of these marks is shown, but is left out of means and is never the fastest peer.
@@ -35,6 +35,11 @@ def ratios_of(results: pd.DataFrame) -> pd.DataFrame:
     # `only_chains` marks the peers' rows of a case that every peer runs as a chain of operators.
     only_chains = peers_by_case.other_is_chain.transform("all")
     return pairs.assign(only_chains=only_chains.reindex(pairs.index, fill_value=False))
+
+
+def on_products_in_cache(ratios: pd.DataFrame) -> pd.DataFrame:
+    """The ratios that no mean includes, although the cache does not decide their times."""
+    return ratios[~ratios.is_compared & (ratios.bound == ARITHMETIC)].assign(is_compared=True)
 
 
 def geometric_mean(ratios: "pd.Series[float]") -> float:

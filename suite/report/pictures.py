@@ -12,14 +12,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from suite.report import bars, curves
-from suite.report.columns import UNFINISHED
-from suite.report.curves import BLUE, FAINT, INK, Label, Line, PlotGroup
-from suite.report.overview import FAIL, PASS, RunStatus
+from suite.report.curves import INK, Label, Line, PlotGroup
 from suite.report.text import one_line, shortened
 
-_SIGNS = {PASS: ("✓", "#14632e"), FAIL: ("✗", "#a31b0b"), UNFINISHED: ("?", "#6b4700")}
 _MAX_PLOTS_ACROSS, _MAX_BAR_COLUMNS, _MAX_BAR_ROWS = 4, 5, 120
-_MIN_WIDTH, _MARGIN, _LETTER_WIDTH, _ROW_HEIGHT = 800, 15, 7, 19
+MIN_WIDTH, _MARGIN, _LETTER_WIDTH, _ROW_HEIGHT = 800, 15, 7, 19
 _BAR_COLUMN, _LONGEST_BAR = 200, 85  # widths
 _FONTS = "matplotlib/mpl-data/fonts/ttf"
 _OVERSAMPLING = 2  # Pillow does not smooth lines, so a picture is painted larger and then reduced
@@ -27,7 +24,7 @@ _OVERSAMPLING = 2  # Pillow does not smooth lines, so a picture is painted large
 
 class Picture:
     def __init__(self, width: int, title: str, note: str = "") -> None:
-        self.width = max(width, _MIN_WIDTH)
+        self.width = max(width, MIN_WIDTH)
         self.top = 0  # where the next shapes go; the picture is filled from the top down
         self.separator = Line([(0, 0), (self.width - 2 * _MARGIN, 0)])  # across the whole sheet
         self._placed: list[tuple[Label | Line, int, int]] = []
@@ -114,30 +111,6 @@ def bars_png(chart: bars.BarChart, subtitle: str) -> bytes:
                 picture.add_row(_ROW_HEIGHT, picture.separator, label)
         for left in lefts.values():
             picture.add(left, Label(x_of_one, 12, "1", "middle"))
-    return picture.png()
-
-
-def overview_png(runs: Sequence[RunStatus]) -> bytes:
-    picture = Picture(_MIN_WIDTH, "Which OpenCL drivers are right, and which is fastest")
-
-    def add_cell(left: int, letters: int, text: str, remark: str, colour: str = INK) -> None:
-        headline = Label(0, 20, shortened(text, letters), colour=colour, size=14, is_bold=True)
-        remark = textwrap.shorten(one_line(remark), letters * 3 // 2, placeholder="…")  # small font
-        picture.add(left, headline, Label(0, 38, remark))
-
-    name_x, driver_x, speed_x, bar_x = 0, 210, 540, 715
-    for heading, section_runs in itertools.groupby(runs, lambda run: run.heading):
-        titles = {name_x: shortened(heading, 29), driver_x: "The driver itself", speed_x: "Speed"}
-        picture.add_row(34, *(Label(x, 27, title, size=12) for x, title in titles.items()))
-        for run in section_runs:
-            driver, speed = run.driver, run.speed
-            sign, colour = _SIGNS.get(driver.state, ("\N{EN DASH}", FAINT))
-            add_cell(name_x, 22, run.name, run.about)
-            add_cell(driver_x, 35, f"{sign} {driver.text}", next(iter(driver.reasons), ""), colour)
-            add_cell(speed_x, 25, speed.text, speed.rates)
-            if speed.time_ratio >= 1:  # NaN without a rank. The fastest run's bar is the longest
-                picture.add(bar_x, Line([(0, 15), (55 / speed.time_ratio, 15)], BLUE, width=14))
-            picture.add_row(46, picture.separator)
     return picture.png()
 
 

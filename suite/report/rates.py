@@ -5,7 +5,7 @@ import pandas as pd
 from suite.report.results import ARITHMETIC, MEMORY, RUN_IMPL, implementations, rows_of
 from suite.report.text import counted, rate, shortened
 from suite.runs.folder import Run
-from suite.runs.record import BENCHMARK, COPY_LAYER, REGULAR_GROUP, Verdict
+from suite.runs.record import ARITHMETIC_LAYER, BENCHMARK, COPY_LAYER, REGULAR_GROUP, Verdict
 
 # On shared cores the copy's best round is up to 1.1 times its median; 1.4 on a busy host.
 _UNSTEADY_PEAK = 1.2
@@ -69,6 +69,25 @@ def peak_lines(results: pd.DataFrame) -> list[str]:
         share = f"{lowest.fraction_of_peak:.2f}, {shortened(lowest.case, 100)}"
         lines.append(f"Lowest share of the copy rate in {len(large)} large cases: {share}.")
     return lines
+
+
+def without_roofline(products: pd.DataFrame, results: pd.DataFrame) -> dict[str, str]:
+    """Why, for each run that timed products and has no roofline."""
+    reasons = {}
+    for run, own in products.groupby("run", sort=False):
+        if ((own.bound != "") & ~own.is_stand_in).any():
+            continue
+        if not (own.is_timed & ~own.is_stand_in).any():
+            reasons[str(run)] = "none of its products has a right result"
+            continue
+        has_copy_rate = own.peak_gb_per_s.notna().any()
+        layer, peak = (
+            (ARITHMETIC_LAYER, "arithmetic peak") if has_copy_rate else (COPY_LAYER, "copy rate")
+        )
+        tries = results[(results.run == run) & (results.layer == layer) & (results.headline != "")]
+        cause = f": {tries.headline.iloc[0]}" if len(tries) else ""
+        reasons[str(run)] = f"its {peak} was not measured{cause}"
+    return reasons
 
 
 def timing_warnings(run: Run, results: pd.DataFrame) -> list[str]:

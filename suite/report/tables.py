@@ -24,7 +24,7 @@ _BENCHMARK = """case layer impl bytes median_s gb_per_s fraction_of_peak peak_gb
 _PEERS = """case layer group impl verdict other other_verdict other_form clock time_s other_time_s
     ratio fastest_peer in_cache other_is_chain only_chains"""
 _NODES = """model node operator impl verdict median_s clock is_summed case timed_case why_left_out
-    multiplications rank"""
+    multiplications rank share_of_sum time_ratio"""
 _EXTRA_INFO = "verdict clock bytes gb_per_s fraction_of_peak group form stand_in"
 _CASE_KEY = ["case", "model"]  # the nodes of two models may have one id
 _RANKS = "among layer run impl rank time_s cases clock why_unranked hardware"

@@ -37,5 +37,9 @@ def rate(value: float) -> str:
     return f"{value:,.{decimals}f}" if value >= 0.1 else f"{value:.2g}"
 
 
+def percent(share: float) -> str:
+    return f"{share:.1%}" if share < 0.0995 else f"{share:.0%}"
+
+
 def times(ratio: float) -> str:
     return f"{rate(ratio)}×"  # noqa: RUF001

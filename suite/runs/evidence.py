@@ -45,6 +45,8 @@ def thin_layers(run: Run) -> dict[tuple[str, str], int]:
 
 
 def thin_evidence(label: str, layer: str, count: int) -> str:
+    if count == 0:
+        return f"Thin evidence: {label} offers {layer}, but took none of its cases."
     return (
         f"Thin evidence: {label} took only {count} of the {FEWEST_CASES} cases "
         f"of {layer} that a pass should rest on."

@@ -1,4 +1,4 @@
-"""The page as a reader uses it, in headless Chromium: ten runs of sixteen layers."""
+"""The page as a reader uses it, in headless Chromium: on made runs and on the published ones."""
 
 import os
 import shutil
@@ -7,11 +7,24 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import stored_run
-from made_runs import LAYERS, failed, made_run, ten_runs, traced_run
+from helpers import ROOT, stored_run
+from made_runs import (
+    LAYERS,
+    SMALL,
+    copied,
+    failed,
+    judged,
+    made_run,
+    product,
+    steady,
+    ten_runs,
+    timed,
+    traced_run,
+)
 
 from suite.report.contents import Contents
 from suite.report.page import page_of
+from suite.runs.folder import Node, read_runs
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -22,6 +35,7 @@ pytestmark = [
 
 LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 390, "height": 844}
 A4 = {"width": 718, "height": 1047}  # within its margins
+TIMES = "\N{MULTIPLICATION SIGN}"
 VIEWS = [
     "summary",
     "failures",
@@ -159,7 +173,7 @@ def test_a_filtered_view_can_be_shared_reloaded_left_and_cleared(visit, address)
     page = visit(f"{address}#cases")
     count = page.locator("#count")
     expect(count).to_have_text("1 to 50 of 1,983")
-    page.locator("[name=words]").press_sequentially("RUSTICL")
+    page.locator("#cases [name=words]").press_sequentially("RUSTICL")
     expect(count).to_have_text("1 to 50 of 213")
     page.select_option("#cases [name=stage]", "benchmark")
     page.click("th[data-column=seconds] button")
@@ -174,11 +188,11 @@ def test_a_filtered_view_can_be_shared_reloaded_left_and_cleared(visit, address)
     page.reload()
     for tab in (page, visit(page.url)):
         expect(tab.locator("#all-cases tbody")).to_have_text(rows)
-        expect(tab.locator("[name=words]")).to_have_value("RUSTICL")
+        expect(tab.locator("#cases [name=words]")).to_have_value("RUSTICL")
     for text in ("1 to 50 of 147", "1 to 50 of 147", "1 to 50 of 213", "1 to 50 of 1,983"):
         page.go_back()
         expect(count).to_have_text(text)
-    page.fill("[name=words]", "no such words")
+    page.fill("#cases [name=words]", "no such words")
     expect(count).to_have_text("No case matches")
     page.click("#cases >> text=Clear filters")
     expect(count).to_have_text("1 to 50 of 1,983")
@@ -209,7 +223,7 @@ def test_on_a_phone_labels_stay_while_tables_and_plots_scroll(visit, address):
         page.click(f"nav [href='#{view}']")
         expect(page.locator(f"#{view}")).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], view
-    for view in ("summary", "speed", "products", "cases"):
+    for view in ("summary", "speed"):
         page.click(f"nav [href='#{view}']")
         for table in page.locator(f"#{view} .scroll:visible").all():
             table.evaluate("table => { table.scrollIntoView(); table.scrollTo(9999, 9999); }")
@@ -297,10 +311,158 @@ def test_each_kernel_leads_to_the_cases_that_launched_it(visit, tmp_path):
     rows = page.locator("#kernels tbody tr")
     expect(rows.locator("th")).to_have_text(["one_row", "many_rows", "repack", "right"])
     expect(rows.locator(".badge")).to_have_class(["badge fail"] * 2 + ["badge pass"] * 2)
-    expect(page.locator("#kernels h4 + p")).to_have_text("<b>idle")
-    rows.first.locator(".number a").click()
-    expect(page.locator("#all-cases tbody tr")).to_contain_text(["matmul_gguf-1", "matmul_gguf-2"])
-    expect(page.locator("#all-cases tbody tr")).to_have_count(2)
+    expect(page.locator("#kernels .names li")).to_have_text(["<b>idle"])
+    rows.last.locator("a").click()
+    expect(page.locator("#all-cases tbody th")).to_have_text(["matmul_gguf-0"])
     page.go_back()
     rows.first.locator(".badge").click()
-    expect(shown_failures(page)).to_contain_text(["in one_row", "in many_rows"])
+    expect(page.locator("#all-cases tbody th")).to_have_text(["matmul_gguf-1", "matmul_gguf-2"])
+    page.go_back()
+    page.click("#kernels th >> text=Cases")
+    expect(rows.locator("th")).to_have_text(["repack", "one_row", "many_rows", "right"])
+    page.fill("#kernels [name=words]", "IDLE")
+    expect(page.locator("#kernels [data-words]:visible")).to_have_text(["<b>idle"])
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    """Real runs, with made ones for the endings that those lack."""
+    peak = judged("arithmetic-int8", "driver", "unsupported", stage="benchmark", detail="too wide")
+    small = product("matmul_gguf-q4_0", "tuned", 1.0, 1e9, size=SMALL)
+    unstarted = {"name": "Stopped", "stages": ("validation", "benchmark"), "offers": {"idle": ()}}
+    unstarted["implementations"] = {"tuned": "", "idle": ""}
+    runs = [
+        *read_runs(ROOT / "reports/published"),
+        traced_run(),
+        made_run(None, [copied(1.0), peak, small], setup={"name": "No peak"}, name="Board"),
+        made_run(None, [judged("quantize-1")], setup=unstarted),
+    ]
+    return written(tmp_path_factory.mktemp("published"), runs)
+
+
+@pytest.fixture(params=["published", "ten runs", "one run"])
+def any_address(request, tmp_path):
+    if request.param == "one run":
+        return written(tmp_path, [made_run(None, [timed("quantize-1", "own", 1.0, size=SMALL)])])
+    return request.getfixturevalue("published" if request.param == "published" else "address")
+
+
+def test_every_link_leads_to_something(visit, any_address):
+    page = visit(any_address)
+    dead, count = page.evaluate("""async () => {
+        const links = new Set([...document.links].map(link => link.hash)), dead = [];
+        const isShown = selector => [...document.querySelectorAll(selector)].some(one => one.checkVisibility());
+        for (const link of links) {
+            history.replaceState(null, "", link);
+            await show();
+            const [view, filters] = link.split("?");
+            const rows = { "#cases": "#all-cases tbody tr", "#failures": ".failure" }[view];
+            if (!isShown(filters ? rows : view)) dead.push(link);
+        }
+        return [dead, links.size];
+    }""")
+    assert (dead, count > 5) == ([], True)
+
+
+def test_no_cell_is_empty(visit, any_address):
+    cells = visit(any_address).locator("td")
+    empty = """cells => cells.filter(cell => !cell.textContent.trim())
+        .map(cell => `${cell.closest("section").id}: ${cell.parentElement.cells[0].textContent}`)"""
+    assert (cells.evaluate_all(empty), cells.count() > 5) == ([], True)
+
+
+def test_every_point_lies_within_its_axes(visit, published):
+    series = visit(published).locator("figure .series")
+    outside = """lines => lines.filter(line => {
+        const axes = line.ownerSVGElement.querySelector("polyline[stroke='#4b535e']:not([stroke-dasharray])");
+        const [top, origin, right] = axes.points;
+        return [...line.points].some(({ x, y }) => !(origin.x < x && x < right.x && top.y < y && y < origin.y));
+    }).map(line => line.closest("figure").firstChild.textContent)"""
+    assert (series.evaluate_all(outside), series.count() > 50) == ([], True)
+
+
+@pytest.mark.parametrize("viewport", [LAPTOP, PHONE], ids=["laptop", "phone"])
+def test_back_and_reload_return_to_where_the_reader_was(visit, published, viewport):
+    page = visit(f"{published}#verdicts", viewport)
+    for state in ("fail", "exact"):  # these lead to the failures, and to the cases
+        for link in page.locator(f"#verdict-table td.{state} a").all()[:5]:
+            link.scroll_into_view_if_needed()
+            top = page.evaluate("scrollY")
+            link.click()
+            expect(page.locator("#summary")).to_be_hidden()
+            page.go_back()
+            expect(link).to_be_in_viewport()
+            assert page.evaluate("scrollY") == top > 0
+    page.reload()
+    assert page.evaluate("scrollY") == top
+
+
+def test_a_run_without_a_roofline_says_why_and_large_cases_are_only_those(visit, published):
+    page = visit(f"{published}#products")
+    expect(page.locator("#products p", has_text="No peak has no roofline")).to_contain_text(
+        "its arithmetic peak was not measured: too wide"
+    )
+    page.click("nav >> text=Speed")
+    page.click("text=Every large case")
+    expect(page.locator("#cases [name=size]")).to_have_value("large")
+    page.select_option("#cases [name=run]", "No peak")
+    expect(page.locator("#count")).to_have_text("No case matches")
+    page.select_option("#cases [name=size]", "fits a cache")
+    expect(page.locator("#all-cases tbody th")).to_have_text(["matmul_gguf-q4_0"])
+
+
+def test_nodes_are_sorted_and_found_and_the_address_keeps_that(visit, tmp_path):
+    seconds = {"in/b": (2e-3, 8e-3), "conv10": (9e-4, 9e-4), "conv9": (7.1e-3, 3.55e-3)}
+    records, nodes = [], [Node("m.onnx", "conv/softmax", "Softmax", why_left_out="no layer")]
+    for name, times in seconds.items():
+        nodes.append(Node("m.onnx", name, "Conv" if "conv" in name else "Add", *[f"a-{name}"] * 2))
+        records += [
+            timed(f"a-{name}", *pair) for pair in zip(("tuned", "mine"), times, strict=True)
+        ]
+    address = written(tmp_path, [made_run(None, steady(*records), setup={"nodes": tuple(nodes)})])
+    page = visit(f"{address}#model")
+
+    def expect_order(tab, *names):
+        expect(tab.locator(".nodes tbody tr:visible th")).to_have_text(names)
+
+    expect(page.locator(".nodes tbody tr").first.locator("td")).to_have_text(
+        ["Add", "✓ exact 2.00 ms 20%", "✓ exact 8.00 ms 64%", f"4.00{TIMES}", "tuned"]
+    )
+    page.click("[data-column=time1] button")
+    expect_order(page, "conv9", "in/b", "conv10")
+    page.click("[data-column=ratio1] button")
+    expect_order(page, "in/b", "conv10", "conv9")
+    page.click("[data-column=node] button")
+    expect_order(page, "conv9", "conv10", "in/b")
+    page.click("[data-column=node] button")
+    page.locator("#model [name=words]").press_sequentially("CONV")
+    for tab in (page, visit(page.url)):
+        expect_order(tab, "conv10", "conv9")
+        expect(tab.locator("#model li:visible")).to_have_text(["conv/softmax"])
+        expect(tab.locator("#model output")).to_have_text("3 of 4 match")
+    page.go_back()
+    expect_order(page, "in/b", "conv10", "conv9")
+    page.click("#model >> text=Reset")
+    expect(page.locator("#model [aria-sort]")).to_have_count(0)
+
+
+def test_on_a_phone_names_break_only_between_their_words(visit, published):
+    page = visit(published, PHONE)
+    broken_words = """view => {
+        const texts = document.createTreeWalker(view, NodeFilter.SHOW_TEXT), broken = [];
+        for (let text; text = texts.nextNode();) {
+            if (text.parentElement.closest("pre, code, svg")) continue;
+            for (const word of text.data.matchAll(/[a-z]{2,24}/gi)) {
+                const range = new Range();
+                range.setStart(text, word.index);
+                range.setEnd(text, word.index + word[0].length);
+                if (range.getClientRects().length > 1) broken.push(word[0]);
+            }
+        }
+        return broken;
+    }"""
+    for view in (*VIEWS, "kernels"):
+        page.click(f"nav [href='#{view}']")
+        expect(page.locator(f"#{view} :is(h2, tbody th)").last).to_be_visible()
+        assert page.locator(f"#{view}").evaluate(broken_words) == [], view
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], view

@@ -102,7 +102,8 @@ def test_a_models_nodes_and_sums_are_by_one_clock():
     records = [timed(A, "tuned", 1.0, wall=5.0), timed(B, "tuned", 1.0, wall=2.0)]
     records += [timed(A, "ort", 3.0, clock="wall"), judged(B, "ort", "unsupported")]
     words = page_words(made_run(None, steady(*records), setup={"nodes": nodes}))
-    assert "first Conv ✓ exact 5.00 s ✓ exact 3.00 s ort last" in words
+    ratio = "0.60\N{MULTIPLICATION SIGN}"
+    assert f"first Conv ✓ exact 5.00 s 71% ✓ exact 3.00 s 100% {ratio} ort last" in words
     assert "tuned 7.00 s wall clock all 2" in words
 
 

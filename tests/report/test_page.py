@@ -27,6 +27,8 @@ from PIL import Image
 from suite.errors import InputError
 from suite.report.contents import Contents
 from suite.report.names import by_name
+from suite.report.overview import statuses
+from suite.report.overview_picture import driver_runs, implementation_rows
 from suite.report.page import page_of, write_report
 from suite.runs.folder import Node
 
@@ -195,3 +197,32 @@ def test_nothing_loads_a_library_that_it_does_not_need(modules, unwanted):
     program = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not unwanted & set(loaded)
+
+
+def test_the_picture_has_each_driver_once_and_each_implementation_by_its_worst_run():
+    def run(name, version, *records):
+        return made_run(None, records, setup={"name": name}, driver_version=version)
+
+    probe, right = judged("builtins-fma", "driver"), judged(CASE, "own")
+    runs = [
+        run("probed", "1.0", probe, right),
+        run("a model", "1.0", judged(CASE, "own", "fail"), judged(CASE)),
+        run("newer", "2.0", right),
+    ]
+    found = statuses(Contents(runs))
+    assert [run.name for run in driver_runs(found)] == ["probed", "newer"]
+    assert [
+        (row.name, row.status.state, row.where, row.elsewhere) for row in implementation_rows(found)
+    ] == [
+        ("tuned", "pass", "a model", ""),
+        ("own", "fail", "a model", "passes in 2 of 2 other runs"),
+    ]
+
+
+def test_a_loss_on_a_product_that_fits_the_cache_is_shown_beside_the_means():
+    records = [copied(1.0), arithmetic_peak("int8", 10)]
+    for impl, seconds, product_seconds in (("tuned", 1.0, 1.0), ("peer", 2.0, 0.25)):
+        records.append(timed(CASE, impl, seconds))
+        records.append(product("beta-1", impl, product_seconds, 1e9, size=1000))
+    words = page_words(made_run(None, records))
+    assert re.search(r"fastest peer: 2\.00.*Products that arithmetic bounds.* beta 0\.25", words)

@@ -28,7 +28,7 @@ def test_the_minilm_page_names_the_winners_that_benchmark_csv_gives_by_one_clock
     nodes = [node for node in run.setup.nodes if node.timed_case]
     for node in nodes:
         wanted = {impl: wall_s[node.timed_case, impl] for impl in ("tuned", "onnxruntime")}
-        (row,) = re.findall(f'(?s)<th scope="row">{re.escape(node.name)}</th>(.*?)</tr>', page)
+        (row,) = re.findall(f'(?s)data-text="{re.escape(node.name)}">(.*?)</tr>', page)
         shown = [float(n) * SECONDS[unit] for n, unit in re.findall(r"([\d.]+) (µs|ms)", row)]
         assert shown == [pytest.approx(float(f"{seconds:.3g}")) for seconds in wanted.values()]
         first, second = sorted(wanted, key=wanted.get)
@@ -43,7 +43,7 @@ def test_one_drivers_runs_tie_and_other_hardware_stands_apart():
     found = statuses(Contents([read_run(PUBLISHED / name) for name in folders]))
     assert [(run.heading, run.speed.text) for run in found] == [
         *[("Drivers on AMD EPYC", "tied for fastest")] * 3,
-        ("Other CPUs", "alone on its hardware"),
+        ("Other CPUs", "no rival on this hardware"),
     ]
 
 

@@ -112,7 +112,7 @@ def test_a_driver_on_other_hardware_is_not_ranked_as_a_driver(other, hardware):
     assert speeds(*runs) == {
         "PoCL 7.1": ("Drivers on Chip", "fastest"),
         "PoCL 3.0": ("Drivers on Chip", f"2.00{TIMES} as long"),
-        "PoCL 9.0": ("Other CPUs", "alone on its hardware"),
+        "PoCL 9.0": ("Other CPUs", "no rival on this hardware"),
     }
     text = terminal_text(*runs)
     assert lines_with(text, "CPU", hardware, "PoCL 9.0", "Chip", "2.00")

@@ -8,28 +8,36 @@ const make = (tag, properties) => Object.assign(document.createElement(tag), pro
 const collator = new Intl.Collator("en", { numeric: true });
 const table = byId("all-cases");
 let cases;  // a promise, once the table is first shown
+let shownHash;  // it lags behind the address while a view is being changed
 
 function address() {
   const [, id, query] = location.hash.match(/^#?([^?]*)\??(.*)$/s);
   return { id, filters: new URLSearchParams(query) };
 }
 
-function show() {
-  const { id, filters } = address();
+async function show() {
+  const { id, filters } = address(), { hash } = location, visit = history.state;
+  shownHash = null;
   const target = byId(id), view = target?.closest("section") ?? byId("summary");
   for (const section of all("section")) section.classList.toggle("current", section === view);
   for (const link of all("nav a")) link.ariaCurrent = link.hash === `#${view.id}` ? "page" : null;
+  for (const input of all("[name=words]", view)) input.value = filters.get("words") ?? "";
   if (view.id === "failures") showFailures(filters);
-  if (view.id === "cases") (cases ??= unpackCases()).then(showCases);
-  // An address that was seen before gets its scroll position back from the browser.
-  if (!history.state) {
-    history.replaceState({}, "");
-    if (target && target !== view) target.scrollIntoView(); else scrollTo(0, 0);
-    if (!document.activeElement.checkVisibility?.()) {
-      view.tabIndex = -1;
-      view.focus({ preventScroll: true });
-    }
+  if (view.classList.contains("searchable")) showFound(view, filters);
+  if (view.id === "cases") showCases(await (cases ??= unpackCases()));
+  if (location.hash !== hash) return;  // the reader left while the cases were being unpacked
+  shownHash = hash;
+  if (visit) return scrollTo(0, visit.top);
+  if (target && target !== view) target.scrollIntoView(); else scrollTo(0, 0);
+  history.replaceState({ top: scrollY }, "");
+  if (!document.activeElement.checkVisibility?.()) {
+    view.tabIndex = -1;
+    view.focus({ preventScroll: true });
   }
+}
+
+function rememberPosition() {
+  if (location.hash === shownHash) history.replaceState({ ...history.state, top: scrollY }, "");
 }
 
 function change(values, { isTyping = false } = {}) {
@@ -39,7 +47,7 @@ function change(values, { isTyping = false } = {}) {
   }
   const hash = `#${id}?${filters}`.replace(/\?$/, "");
   // While the user types, one entry of the browser's history is reused, so Back undoes the whole word.
-  history[isTyping && history.state?.isTyping ? "replaceState" : "pushState"]({ isTyping }, "", hash);
+  history[isTyping && history.state?.isTyping ? "replaceState" : "pushState"]({ isTyping, top: scrollY }, "", hash);
   show();
 }
 
@@ -67,6 +75,43 @@ function showFailures(filters) {
   byId("no-failure").hidden = shown.size > 0;
 }
 
+function wordsOf(filters) {
+  return (filters.get("words") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+}
+
+// Searches a model's nodes or a runtime's kernels, and sorts their tables.
+function showFound(view, filters) {
+  const words = wordsOf(filters), entries = all("[data-words]", view);
+  for (const entry of entries) {
+    entry.hidden = !words.every(word => entry.dataset.words.toLowerCase().includes(word));
+  }
+  for (const group of all(".entries", view)) {
+    group.hidden = !group.querySelector("[data-words]:not([hidden])");
+    if (group.matches("details") && words.length) group.open = true;
+  }
+  const found = entries.filter(entry => !entry.hidden).length;
+  view.querySelector("output").value = words.length ? `${found} of ${entries.length} match` : "";
+  for (const sortable of all("table:has([data-column])", view)) sortRows(sortable, filters);
+}
+
+function sortRows(sortable, filters) {
+  const [column, direction] = markSorting(sortable, filters.get("sort") ?? "");
+  const at = [...sortable.tHead.rows[0].cells].findIndex(header => header.dataset.column === column);
+  const valueOf = cell => cell.dataset.number ? Number(cell.dataset.number) : cell.dataset.text ?? null;
+  sortable.firstOrder ??= [...sortable.tBodies[0].rows];
+  const rows = sortable.firstOrder.map(element => ({ element, value: at < 0 ? null : valueOf(element.cells[at]) }));
+  sortable.tBodies[0].append(...rows.sort(ordering("value", direction)).map(row => row.element));
+}
+
+// `sort` is a column's name, with a minus before it for the descending order.
+function markSorting(sortable, sort) {
+  const [, minus, column] = sort.match(/^(-?)(.*)$/s);
+  for (const header of sortable.tHead.rows[0].cells) {
+    header.ariaSort = header.dataset.column !== column ? null : minus ? "descending" : "ascending";
+  }
+  return [column, minus ? -1 : 1];
+}
+
 async function unpackCases() {
   const bytes = Uint8Array.from(atob(table.tBodies[0].dataset.rows), letter => letter.charCodeAt(0));
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
@@ -84,23 +129,21 @@ async function unpackCases() {
 
 function showCases(rows) {
   const { filters } = address(), view = byId("cases");
-  const search = view.querySelector("input");
-  search.value = filters.get("words") ?? "";
-  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const kernel = filters.get("kernel");  // from a link of the Kernels view
+  const words = wordsOf(filters);
+  // These two come from links of the Kernels view.
+  const kernel = filters.get("kernel"), failedIn = filters.get("failed_in");
   const found = filtered(view, rows, filters)
-    .filter(row => words.every(word => row.text.includes(word)) && (!kernel || row.kernels.split(" ").includes(kernel)));
-  const [, minus, column] = (filters.get("sort") ?? "verdict").match(/^(-?)(.*)$/s);
-  found.sort(ordering(column, minus ? -1 : 1));
-  for (const header of table.tHead.rows[0].cells) {
-    header.ariaSort = header.dataset.column !== column ? null : minus ? "descending" : "ascending";
-  }
+    .filter(row => words.every(word => row.text.includes(word)))
+    .filter(row => !kernel || row.kernels.split(" ").includes(kernel))
+    .filter(row => !failedIn || row.failed_in.includes(failedIn));
+  const which = kernel ? ` that launched ${kernel}` : failedIn ? ` that failed in ${failedIn}` : "";
+  found.sort(ordering(...markSorting(table, filters.get("sort") ?? "verdict")));
   const pages = Math.ceil(found.length / PAGE_ROWS);
   const page = Math.max(1, Math.min(parseInt(filters.get("page")) || 1, pages)), first = (page - 1) * PAGE_ROWS;
   const shown = found.slice(first, first + PAGE_ROWS);
   table.tBodies[0].replaceChildren(...shown.map(caseRow));
   const [from, to, total] = [first + 1, first + shown.length, found.length].map(n => n.toLocaleString("en"));
-  byId("count").value = shown.length ? `${from} to ${to} of ${total}${kernel ? ` that launched ${kernel}` : ""}` : "No case matches";
+  byId("count").value = shown.length ? `${from} to ${to} of ${total}${which}` : "No case matches";
   Object.assign(byId("previous"), { disabled: page === 1, onclick: () => change({ page: page - 1 }) });
   Object.assign(byId("next"), { disabled: page >= pages, onclick: () => change({ page: page + 1 }) });
 }
@@ -127,9 +170,10 @@ function caseRow(row) {
     replay.append(make("code", { textContent: row.replay }), make("button", { textContent: "Copy" }));
   }
   const numbers = [digits(row.seconds && row.seconds * 1e3), digits(row.rate), digits(row.operations), row.share?.toFixed(2)];
-  const element = make("tr");
+  const element = make("tr"), name = make("th", { scope: "row" });
+  name.append(...row.case.split(/(?<=[_.-])/).flatMap(part => [part, make("wbr")]));
   element.append(
-    make("th", { textContent: row.case, scope: "row" }), cell(row.verdict, row.verdict),
+    name, cell(row.verdict, row.verdict),
     cell(row.run), cell(row.impl), cell(row.stage), ...numbers.map(text => cell(text, "number")), detail);
   return element;
 }
@@ -149,11 +193,17 @@ async function copy(button) {
 
 addEventListener("click", ({ target }) => {
   if (target.matches(".replay button")) copy(target);
+  rememberPosition();
   const header = target.closest("[data-column]");
-  if (header) change({ sort: (header.ariaSort === "ascending" ? "-" : "") + header.dataset.column });
+  if (!header) return;
+  const descends = header.ariaSort ? header.ariaSort === "ascending" : "largestFirst" in header.dataset;
+  change({ sort: (descends ? "-" : "") + header.dataset.column });
 });
 addEventListener("input", ({ target }) => change({ [target.name]: target.value }, { isTyping: target.type === "search" }));
 addEventListener("submit", event => event.preventDefault());
 addEventListener("hashchange", show);
+// After Back, the browser would scroll while the other view is still shown, and so stop short.
+history.scrollRestoration = "manual";
+addEventListener("scrollend", rememberPosition);
 document.body.classList.add("scripted");
 show();
