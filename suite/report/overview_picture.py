@@ -11,7 +11,7 @@ from suite.report.curves import BLUE, FAINT, INK, RULE, Label, Line
 from suite.report.overview import DRIVERS_ON, FAIL, PASS, THIN, UNTESTED, ImplStatus, RunStatus
 from suite.report.pictures import MIN_WIDTH, Picture
 from suite.report.ranks import NOT_TIMED
-from suite.report.text import counted, one_line, rate, shortened
+from suite.report.text import one_line, rate, shortened
 
 _SIGNS = {PASS: "✓", FAIL: "✗", UNFINISHED: "?", THIN: "?", UNTESTED: "\N{EN DASH}"}
 _COLOURS = {PASS: "#14632e", FAIL: "#a31b0b", UNFINISHED: "#6b4700", THIN: "#6b4700"}
@@ -45,7 +45,7 @@ def png(runs: Sequence[RunStatus]) -> bytes:
         _add_row(picture, Row(run.name, run.about, run.driver))
     if rows := implementation_rows(runs):
         picture.top += 12
-        _add_titles(picture, "Kernels and runtimes", "Are its results right?", "Where")
+        _add_titles(picture, "Kernels and runtimes", "Are its results right?", "In which run")
         for row in rows:
             where = Label(0, 18, shortened(row.where, 32), colour=INK, size=12)
             picture.add(_SPEED_X, where, Label(0, 34, row.elsewhere))
@@ -73,10 +73,8 @@ def implementation_rows(runs: Sequence[RunStatus]) -> list[Row]:
         own.sort(key=lambda pair: (_WORST_FIRST.index(pair[0].state), -pair[0].tally.judged))
         (worst, run_name), *others = own
         counts = Counter(status.state for status, _ in others)
-        verbs = (f"{verb} in {counts[state]}" for state, verb in _VERBS.items() if counts[state])
-        elsewhere = " and ".join(verbs)
-        if elsewhere:
-            elsewhere += f" of {counted(len(others), 'other run')}"
+        phrases = [f"{verb} in {counts[state]}" for state, verb in _VERBS.items() if counts[state]]
+        elsewhere = f"{' and '.join(phrases)} more" if phrases else ""
         rows.append(Row(impl, _OWN_KERNELS.get(impl, ""), worst, run_name, elsewhere))
     return sorted(rows, key=lambda row: row.status.state != PASS)
 

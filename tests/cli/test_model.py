@@ -44,10 +44,7 @@ def test_the_summary_the_csv_and_the_page_list_the_nodes(finished):
     assert "The nodes of my net.onnx on Board A, with x=3x16" in done.stdout
     assert "lacks 2 of 5 nodes" in done.stdout
     assert "Left out, 1 node: no layer covers this operator (1 Softmax)" in done.stdout
-    assert (
-        '<th scope="row">twin</th><td>QLinearMatMul</td>'
-        in (run.folder / "report.html").read_text()
-    )
+    assert 'data-words="twin QLinearMatMul ' in (run.folder / "report.html").read_text()
 
 
 @pytest.mark.slow

@@ -215,7 +215,7 @@ def test_the_picture_has_each_driver_once_and_each_implementation_by_its_worst_r
         (row.name, row.status.state, row.where, row.elsewhere) for row in implementation_rows(found)
     ] == [
         ("tuned", "pass", "a model", ""),
-        ("own", "fail", "a model", "passes in 2 of 2 other runs"),
+        ("own", "fail", "a model", "passes in 2 more"),
     ]
 
 
