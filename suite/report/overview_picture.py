@@ -39,7 +39,8 @@ def png(runs: Sequence[RunStatus]) -> bytes:
     drivers = driver_runs(runs)
     is_all_tuned = all(run.speed.impl in (TUNED, "") for run in drivers)
     speed_title = "Speed of clquant's kernels" if is_all_tuned else "Speed"
-    _add_titles(picture, "OpenCL drivers", "Are its built-in functions right?", speed_title)
+    if drivers:
+        _add_titles(picture, "OpenCL drivers", "Are its built-in functions right?", speed_title)
     for run in drivers:
         _add_speed(picture, run, names_impl=not is_all_tuned)
         _add_row(picture, Row(run.name, run.about, run.driver))
@@ -57,9 +58,11 @@ def png(runs: Sequence[RunStatus]) -> bytes:
 
 
 def driver_runs(runs: Sequence[RunStatus]) -> list[RunStatus]:
-    """A run without probes, as of a model, says nothing new of a driver that another run probed."""
-    probed = {run.platform for run in runs if run.driver.state != UNTESTED}
-    return [run for run in runs if run.driver.state != UNTESTED or run.platform not in probed]
+    """Those with probes. One without, as of a model, adds a row only if no other has its speed."""
+    probed = [run for run in runs if run.driver.state != UNTESTED]
+    timed = [run for run in runs if run.speed.text != NOT_TIMED]
+    covered = {run.platform for run in probed if run in timed}
+    return [run for run in runs if run in probed or (run in timed and run.platform not in covered)]
 
 
 def implementation_rows(runs: Sequence[RunStatus]) -> list[Row]:
@@ -92,7 +95,7 @@ def _add_row(picture: Picture, row: Row) -> None:
     picture.add_row(
         _ROW_HEIGHT,
         picture.separator,
-        Label(0, 18, shortened(row.name, 23), colour=INK, size=14, is_bold=True),
+        Label(0, 18, shortened(row.name, 21), colour=INK, size=14, is_bold=True),
         Label(0, 34, shortened(row.about, 34)),
         Label(_VERDICT_X, 18, verdict, colour=_COLOURS.get(state, FAINT), size=14, is_bold=True),
         Label(_VERDICT_X, 34, reason),

@@ -205,17 +205,18 @@ def test_the_picture_has_each_driver_once_and_each_implementation_by_its_worst_r
 
     probe, right = judged("builtins-fma", "driver"), judged(CASE, "own")
     runs = [
-        run("probed", "1.0", probe, right),
-        run("a model", "1.0", judged(CASE, "own", "fail"), judged(CASE)),
-        run("newer", "2.0", right),
+        run("probed", "1.0", probe, right, timed(CASE, "own", 1.0)),
+        run("a model", "1.0", judged(CASE, "own", "fail"), timed(CASE, "tuned", 1.0)),
+        run("newer", "2.0", timed(CASE, "own", 1.0)),
+        run("neither probed nor timed", "3.0", right),
     ]
     found = statuses(Contents(runs))
-    assert [run.name for run in driver_runs(found)] == ["probed", "newer"]
+    assert {run.name for run in driver_runs(found)} == {"probed", "newer"}
     assert [
         (row.name, row.status.state, row.where, row.elsewhere) for row in implementation_rows(found)
     ] == [
         ("tuned", "pass", "a model", ""),
-        ("own", "fail", "a model", "passes in 2 more"),
+        ("own", "fail", "a model", "passes in 3 more"),
     ]
 
 
