@@ -1,5 +1,6 @@
 """The device's yardsticks: its copy rate for every layer, and its arithmetic peak for products."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from suite.adapters.interface import Problem
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import OpenCLCase, Plan, require_runnable
 from suite.backend.interface import Backend, Work
+from suite.backend.launch import Launch
 from suite.datasets import values
 from suite.errors import UnsupportedError
 from suite.harness.result import Result, contained
@@ -16,7 +18,7 @@ from suite.harness.subject import Subject
 from suite.impl.skeletons.map.copy import plan_copy
 from suite.impl.skeletons.product.dot_check import checked_target
 from suite.impl.skeletons.product.peak import ONES_BYTES, plan_peak
-from suite.impl.tuning import target_for
+from suite.impl.tuning import Target, target_for
 from suite.reference.layer import Call, Layer, Role
 from suite.runs.device import DeviceInfo
 from suite.runs.record import ARITHMETIC_LAYER, COPY_LAYER, Key
@@ -106,7 +108,8 @@ def measure_arithmetic(
     key: Key, context: Backend, arithmetic: Arithmetic, rounds: Rounds
 ) -> Result:
     """The kernel's sums count its multiply-adds, so a right result proves that it did them all."""
-    launch, multiply_adds_per_item = plan_peak(checked_target(context), arithmetic.dtype)
+    target = checked_target(context)
+    launch, multiply_adds_per_item = plan_peak(target, arithmetic.dtype)
     ones = np.ones(ONES_BYTES // np.dtype(arithmetic.dtype).itemsize, arithmetic.dtype)
     totals = np.full(launch.global_size, multiply_adds_per_item, np.int32)
     layer = Layer(  # a made-up layer, so that the usual timing and judging apply
@@ -118,9 +121,20 @@ def measure_arithmetic(
     )
 
     def prepare(problem: Problem) -> OpenCLCase:
-        require_runnable(context, launch)
+        fitting = _fitting_launch(context, target, arithmetic.dtype)
+        require_runnable(context, fitting)
         layouts = {"ones": layout_of(info_of(ones)), "totals": layout_of(info_of(totals))}
-        return OpenCLCase(context, Plan([launch], layouts))
+        return OpenCLCase(context, Plan([fitting], layouts))
 
     subject = Subject(layer, lambda: Call({"ones": ones}))
     return contained(key, lambda: rounds.time(key, subject, prepare, clock=context.clock))
+
+
+def _fitting_launch(context: Backend, target: Target, dtype: str) -> Launch:
+    """Only a built kernel tells its work-group limit, which may be below the device's."""
+    while True:
+        launch, _ = plan_peak(target, dtype)
+        group = math.prod(launch.local_size or ())
+        if group == 1 or not context.misfit(launch):
+            return launch
+        target = replace(target, group_limit=group // 2)

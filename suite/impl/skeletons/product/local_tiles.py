@@ -7,22 +7,19 @@ from suite.impl.tuning import Target
 
 _GROUP = 128
 _TILES = (8, 32), (8, 16), (4, 16), (4, 8)  # a work-item's rows, and the work-items across a panel
-# With fewer rows, or fewer work-groups for each compute unit, tiles.h is faster: it can split K.
-_FEWEST_ROWS, _FEWEST_WORK_GROUPS = 24, 0.75
+# With fewer rows, or fewer outputs for each compute unit, tiles.h is faster: it can split K.
+_FEWEST_ROWS, _FEWEST_OUTPUTS = 24, 3000
 _DEEP_STEPS = 32  # from here on, a stage of bytes is twice as long
 
 
 def through_local_memory(target: Target, operands: str, sizes: Sizes) -> Tiling | None:
     device = target.device
-    if sizes.rows < _FEWEST_ROWS or target.group(_GROUP) < _GROUP:
+    outputs = sizes.products * sizes.rows * sizes.groups * sizes.columns
+    is_large = sizes.rows >= _FEWEST_ROWS and outputs >= _FEWEST_OUTPUTS * device.compute_units
+    if not is_large or target.group(_GROUP) < _GROUP:
         return None
     tilings = (_with_tile(operands, sizes, *tile) for tile in _TILES)
-    usable = [
-        tiling
-        for tiling in tilings
-        if tiling.local_bytes < device.local_memory_bytes
-        and tiling.work_groups >= _FEWEST_WORK_GROUPS * device.compute_units
-    ]
+    usable = [tiling for tiling in tilings if tiling.local_bytes < device.local_memory_bytes]
     return min(usable, key=lambda tiling: tiling.estimated_time(device.compute_units), default=None)
 
 

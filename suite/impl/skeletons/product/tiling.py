@@ -24,7 +24,7 @@ FEW_ROWS = 4  # up to here, reading the weights takes longer than multiplying th
 # Fitted to the times of 130 products in 50 tilings, on an H100. Loading an operand's element costs
 # as much as _LOAD_COST multiplications, and an output as much as _OUTPUT_STEPS steps.
 _LOAD_COST, _OUTPUT_STEPS = 16, 16
-_RESIDENT_WARPS, _WAITING_WARPS = 12, 4  # those that a compute unit holds, and that hide a wait
+_RESIDENT_WARPS, _WAITING_WARPS = 16, 2  # those that a compute unit holds, and that are idle
 
 
 class ProductParameters(LaunchParameters, skeleton="product"):
@@ -118,9 +118,9 @@ class Tiling:
         height, width = self.height, self.panel * self.panels_per_work_group
         step = height * width + _LOAD_COST * (height + width * warps_m)
         work = self.steps * step + _OUTPUT_STEPS * height * width * warps_k
-        work_groups, warps = ceil_div(self.work_groups, units), self.work_group_size // WARP
-        waves = ceil_div(work_groups * warps, _RESIDENT_WARPS)
-        return work * (work_groups + _WAITING_WARPS * waves / warps)
+        work_groups = ceil_div(self.work_groups, units)
+        warps = min(work_groups * self.work_group_size // WARP, _RESIDENT_WARPS)
+        return work * work_groups * (1 + _WAITING_WARPS / warps)
 
 
 def native_width(target: Target) -> int:
