@@ -58,10 +58,6 @@ INLINE void add_any_window(Layer layer, const global src_t *image, uint top, uin
   }
 }
 
-#if STRIDE
-#include "depthwise_3x3.h"
-#endif
-
 // Stores one line of a strip. `y` is its first output, and `count` the outputs from there on.
 INLINE void finish(Layer layer, Stage stage, int4 limits, const uintv sums[STRIP], global dst_t *y,
                    uint count, uint channel, bool is_one_store) {
@@ -75,36 +71,40 @@ INLINE void finish(Layer layer, Stage stage, int4 limits, const uintv sums[STRIP
   }
 }
 
-// One strip: the outputs from pixel `first` on, for the vector that starts at `channel`.
-INLINE void convolve(Layer layer, const global uint *stage_table, int4 limits, Band band,
-                     uint first, uint channel) {
+INLINE void convolve_any(Layer layer, Stage stage, int4 limits, Band band, uint first, uint channel,
+                         bool is_one_load) {
   uint left = first * layer.stride_x - layer.left, out_channels = layer.channels * layer.multiplier;
+  NOT_UNROLLED (uint line = 0; line < band.lines; line++) {
+    uintv sums[STRIP] = {0};
+    uint top = band.top + line * layer.stride_y;
+    add_any_window(layer, band.image, top, left, channel, sums, is_one_load);
+    global dst_t *y = band.y + ((index_t)line * layer.out_width + first) * out_channels + channel;
+    finish(layer, stage, limits, sums, y, layer.out_width - first, channel, is_one_load);
+  }
+}
+
+#if STRIDE
+#include "depthwise_3x3.h"
+#endif
+
+// The vector of channels from `channel` on, in the strips from pixel `first` up to `end`.
+INLINE void convolve(Layer layer, const global uint *stage_table, int4 limits, Band band,
+                     uint first, uint end, uint channel) {
   // A vector is one load if each input channel has one output channel, and no lane is spare.
-  bool is_one_load = layer.multiplier == 1 && channel + WIDTH <= out_channels;
+  bool is_one_load = layer.multiplier == 1 && channel + WIDTH <= layer.channels;
   if (!CPU_SHAPE)  // a GPU's vector accesses must be aligned too
-    is_one_load &= out_channels % WIDTH == 0 && IS_ALIGNED(layer.x, srcv) && IS_ALIGNED(band.y, dstv);
+    is_one_load &= layer.channels % WIDTH == 0 && IS_ALIGNED(layer.x, srcv) &&
+                   IS_ALIGNED(band.y, dstv);
   Stage stage = stage_at(stage_table + channel, layer.padded);
-  global dst_t *y = band.y + (index_t)first * out_channels + channel;
-  index_t y_pitch = (index_t)layer.out_width * out_channels;
-  uint count = layer.out_width - first;
 #if STRIDE
   if (is_one_load) {
-    uintv sums[LINES][STRIP] = {0};
-    add_3x3(layer, band.image, band.top, left, channel, sums);
-    UNROLLED (uint line = 0; line < LINES; line++)
-      finish(layer, stage, limits, sums[line], y + line * y_pitch, line < band.lines ? count : 0,
-             channel, /*is_one_store=*/true);
+    convolve_3x3(layer, stage, limits, band, first, channel);
     return;
   }
 #endif
-  NOT_UNROLLED (uint line = 0; line < band.lines; line++, y += y_pitch) {
-    uintv sums[STRIP] = {0};
-    uint top = band.top + line * layer.stride_y;
-    // Each call is inlined, and so is compiled for its constant flag.
-    if (!STRIDE && is_one_load) add_any_window(layer, band.image, top, left, channel, sums, true);
-    else add_any_window(layer, band.image, top, left, channel, sums, false);
-    finish(layer, stage, limits, sums, y, count, channel, !STRIDE && is_one_load);
-  }
+  NOT_UNROLLED (; first < end; first += STRIP)  // each call is compiled for its constant flag
+    if (!STRIDE && is_one_load) convolve_any(layer, stage, limits, band, first, channel, true);
+    else convolve_any(layer, stage, limits, band, first, channel, /*is_one_load=*/false);
 }
 
 // A band is LINES lines of the output, or those that are left of an image. `number` counts them all.
@@ -122,16 +122,14 @@ COMPILED_ONCE void convolve_item(Layer layer, const global uint *stage_table, in
                                  global dst_t *y, index_t bands, index_t item) {
 #if CPU_SHAPE
   Band band = band_of(layer, y, item);
-  for (uint first = 0; first < layer.out_width; first += STRIP)
-    for (uint channel = 0; channel < layer.padded; channel += WIDTH)
-      convolve(layer, stage_table, limits, band, first, channel);
+  for (uint channel = 0; channel < layer.padded; channel += WIDTH)
+    convolve(layer, stage_table, limits, band, /*first=*/0, /*end=*/layer.out_width, channel);
 #else
   uint vectors = layer.padded / WIDTH, strips = (layer.out_width + STRIP - 1) / STRIP;
   index_t strip = item / vectors, band = strip / strips;  // items count [band][strip][vector]
+  uint first = (strip - band * strips) * STRIP, channel = (item - strip * vectors) * WIDTH;
   if (band < bands)
-    convolve(layer, stage_table, limits, band_of(layer, y, band),
-             /*first=*/(strip - band * strips) * STRIP,
-             /*channel=*/(item - strip * vectors) * WIDTH);  // both differences are remainders
+    convolve(layer, stage_table, limits, band_of(layer, y, band), first, first + 1, channel);
 #endif
 }
 

@@ -14,6 +14,16 @@ INLINE uintv interleaved(const SRC_WORDS rows[4]) {  // byte r of lane i is byte
   uint lower[2] = {permuted(rows[2], rows[3], 0x5140), permuted(rows[2], rows[3], 0x7362)};
   return (uintv)(permuted(upper[0], lower[0], 0x5410), permuted(upper[0], lower[0], 0x7632),
                  permuted(upper[1], lower[1], 0x5410), permuted(upper[1], lower[1], 0x7632));
+#elif NATIVE_CLANG  // x86 has these three shuffles as instructions
+  typedef uchar Bytes2 __attribute__((ext_vector_type(2 * WIDTH)));
+  typedef ushort Shorts2 __attribute__((ext_vector_type(2 * WIDTH)));
+  Bytes2 upper, lower;
+  upper.even = WIDE(as_uchar)(rows[0]), upper.odd = WIDE(as_uchar)(rows[1]);
+  lower.even = WIDE(as_uchar)(rows[2]), lower.odd = WIDE(as_uchar)(rows[3]);
+  Shorts2 words;
+  words.even = __builtin_astype(upper, WIDE(ushort));
+  words.odd = __builtin_astype(lower, WIDE(ushort));
+  return __builtin_astype(words, uintv);
 #else
   uintv words = 0;
   UNROLLED (uint row = 0; row < LINES + 2; row++)
@@ -27,6 +37,7 @@ typedef struct { const global src_t *start; uint pitch; } Line;
 
 INLINE uintv column_at(Layer layer, const Line lines[LINES + 2], uint x) {
   bool is_inside = x < layer.width;  // not if x wrapped below 0
+  if (CPU_SHAPE && !is_inside) return EACH_BYTE(layer.x_zero);  // a GPU loads without a branch
   SRC_WORDS rows[4];
   UNROLLED (uint row = 0; row < LINES + 2; row++) {
     const global src_t *from = lines[row].start + (size_t)(is_inside ? x : 0) * lines[row].pitch;
@@ -37,26 +48,52 @@ INLINE uintv column_at(Layer layer, const Line lines[LINES + 2], uint x) {
   return is_inside ? words : (uintv)EACH_BYTE(layer.x_zero);
 }
 
-INLINE void add_3x3(Layer layer, const global src_t *image, uint top, uint left, uint channel,
-                    uintv sums[LINES][STRIP]) {
+INLINE uintv window_sums(Layer layer, const uintv columns[3], const uintv weights[3], uint line) {
+  uintv sums = 0, pixels = 0, ones = 0x010101u << (line * 8);
+  UNROLLED (uint across = 0; across < 3; across++) {
+    sums = plus_dot(sums, columns[across], weights[across] << (line * 8));
+    if (WINDOW_SUMS) pixels = plus_dot(pixels, columns[across], ones);
+  }
+  return WINDOW_SUMS ? sums - pixels * layer.w_zero : sums;
+}
+
+// A CPU slides along the whole band. A GPU takes the strip from pixel `first` on, and loads it all
+// before it multiplies.
+INLINE void convolve_3x3(Layer layer, Stage stage, int4 limits, Band band, uint first,
+                         uint channel) {
   Line lines[LINES + 2];
   UNROLLED (uint row = 0; row < LINES + 2; row++) {
-    uint y = top + row * layer.dilation_y;
-    const global src_t *start = image + (index_t)y * layer.width * layer.channels + channel;
+    uint y = band.top + row * layer.dilation_y;
+    const global src_t *start = band.image + (index_t)y * layer.width * layer.channels + channel;
     lines[row] = y < layer.height ? (Line){start, layer.channels} : (Line){layer.padding, 0};
   }
-  uintv weights[3], columns[SPAN];
+  uintv weights[3];
   UNROLLED (uint across = 0; across < 3; across++)
     weights[across] = *(const global uintv *)(layer.columns + across * layer.padded + channel);
-  UNROLLED (uint at = 0; at < SPAN; at++) columns[at] = column_at(layer, lines, left + at);
-  UNROLLED (uint line = 0; line < LINES; line++)
-    UNROLLED (uint at = 0; at < STRIP; at++) {
-      uintv window_sum = 0, ones = 0x010101u << (line * 8);
-      UNROLLED (uint across = 0; across < 3; across++) {
-        uintv column = columns[at * STRIDE + across];
-        sums[line][at] = plus_dot(sums[line][at], column, weights[across] << (line * 8));
-        if (WINDOW_SUMS) window_sum = plus_dot(window_sum, column, ones);
-      }
-      if (WINDOW_SUMS) sums[line][at] -= window_sum * layer.w_zero;
+  uint left = first * STRIDE - layer.left;
+  global dst_t *y = band.y + (index_t)first * layer.channels + channel;
+  index_t y_pitch = (index_t)layer.out_width * layer.channels;
+#if CPU_SHAPE
+  uintv columns[3];
+  UNROLLED (uint at = STRIDE; at < 3; at++) columns[at] = column_at(layer, lines, left + at - STRIDE);
+  for (uint count = layer.out_width; count > 0; count--, left += STRIDE, y += layer.channels) {
+    UNROLLED (uint at = 0; at < 3; at++)
+      columns[at] = at + STRIDE < 3 ? columns[at + STRIDE] : column_at(layer, lines, left + at);
+    // Where the band has one line, that is stored over the second.
+    UNROLLED (int line = LINES - 1; line >= 0; line--) {
+      dstv codes = apply_stage(stage, window_sums(layer, columns, weights, line), limits);
+      STORE(dstv, WIDTH, codes, y + (line < band.lines ? line * y_pitch : 0));
     }
+  }
+#else
+  uintv columns[SPAN];
+  UNROLLED (uint at = 0; at < SPAN; at++) columns[at] = column_at(layer, lines, left + at);
+  UNROLLED (uint line = 0; line < LINES; line++) {
+    uintv sums[STRIP];
+    UNROLLED (uint at = 0; at < STRIP; at++)
+      sums[at] = window_sums(layer, columns + at * STRIDE, weights, line);
+    uint count = line < band.lines ? layer.out_width - first : 0;
+    finish(layer, stage, limits, sums, y + line * y_pitch, count, channel, /*is_one_store=*/true);
+  }
+#endif
 }

@@ -98,11 +98,7 @@ INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {  // `u` has unsigned bytes
 // Adds the products of two of `word`'s bytes, the even or the odd ones, with each lane's two shorts.
 INLINE uintv plus_pair_dot(uintv sums, uintv word, bool is_signed, uint odd, uintv shorts) {
 #ifdef X86
-  Shorts bytes = odd ? AS(Shorts, word) >> 8
-                     : BYTE_PAIR_SUMS(AS(Bytes, SHORT_ONES), AS(Bytes, word));  // 1 * even + 0 * odd
-#ifdef SHIFTS
-  if (!odd) bytes = AS(Shorts, word) << 8 >> 8;
-#endif
+  Shorts bytes = odd ? AS(Shorts, word) >> 8 : AS(Shorts, word) << 8 >> 8;
   UnsignedShorts pairs = AS(UnsignedShorts, word);
   if (!is_signed) bytes = AS(Shorts, odd ? pairs >> 8 : pairs & (ushort)255);
   return sums + multiply_add_pairs(bytes, AS(Shorts, shorts));

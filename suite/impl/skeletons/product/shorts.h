@@ -12,10 +12,7 @@ INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
 }
 
 INLINE Weights decoded(Stored stored, uint part) {
-#ifdef NOPREFETCH
   return (Weights){vector_at(stored.step + part * PANEL + stored.column)};
-#endif
-  return (Weights){line_at(stored.step, part, stored.column)};
 }
 
 INLINE uint whole_steps(Product p) { return p.tap_bytes / 4; }

@@ -74,7 +74,9 @@ def _cpu_item_rows(target: Target, operands: str, tiling: Tiling) -> int:
     rows_in_cache = _ITEM_BYTES // max(bytes_per_row, 1)
     items_wanted = 4 * target.device.compute_units
     items_per_panel = ceil_div(items_wanted, tiling.panels * sizes.groups * sizes.products)
-    return max(1, min(rows_in_cache, _MOST_ITEM_ROWS, sizes.rows // items_per_panel))
+    most_rows = max(1, min(rows_in_cache, _MOST_ITEM_ROWS, sizes.rows // items_per_panel))
+    # Items get equal shares, since a driver may give each thread an equal number of them.
+    return max(1, ceil_div(sizes.rows, max(1, ceil_div(sizes.rows, most_rows))))
 
 
 def _with_slices(target: Target, operands: str, tiling: Tiling, sum_vectors: int) -> Tiling:
