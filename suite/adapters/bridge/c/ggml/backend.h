@@ -1,4 +1,4 @@
-/* The back end that backend.c has opened, for graphs.c. */
+/* The back end that backend.c has opened. */
 #include "clquant_bridge.h"
 #include "ggml_api.h"
 
