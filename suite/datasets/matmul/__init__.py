@@ -53,6 +53,7 @@ def _quick() -> Iterator[Case]:
     for arithmetic in ARITHMETICS:
         yield product("q4_0", arithmetic, (515, 512), 512)  # past llama.cpp's batch
     yield product("q4_k", "int8", (1, 4096), 4101)  # one token, and a large, ragged N
+    yield product("q4_0", "int8", (1, 4096), 4096)  # runtimes have kernels for this size alone
     yield from _batched_and_views()
     yield from experts.quick()
 

@@ -34,6 +34,8 @@ def quick() -> Iterator[Case]:
         yield experts_product("q4_0", arithmetic, (515, 1, 64), 64, 8, used=1, routing=CROWDED)
         for tokens in (1, 9):  # several rows of x, but fewer than ids
             yield experts_product("q4_0", arithmetic, (tokens, 2, 96), 17, experts=8, used=6)
+    # A runtime may take one expert for a plain matrix, and pack it for other kernels.
+    yield experts_product("q8_0", "int8", (37, 1, 96), 64, experts=1, used=1)
     for shape, n, used in (((0, 1, 96), 17, 2), ((3, 1, 0), 17, 2), ((3, 1, 96), 0, 2)):
         yield experts_product("q4_0", "int8", shape, n, experts=4, used=used)
     yield experts_product("q4_0", "int8", (3, 1, 96), 17, experts=4, used=0)
