@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from suite.adapters.manifest.reading import load_manifest
 from suite.cli import common
 from suite.cli.common import FAILED, INTERRUPTED, console, say
-from suite.devices.drivers import private_kernel_caches
+from suite.devices.drivers import pin_pocl_threads, private_kernel_caches
 from suite.errors import InputError
 from suite.plugin.options import Options
 from suite.plugin.replay import variables_for_replay
@@ -80,6 +80,7 @@ def _tune(settings: Settings, out: Path, started: float, seconds: float) -> int:
     device = settings.find_device()
     variables = variables_for_replay(settings, device)  # for the commands that show a fault again
     device.limit_to_driver()
+    pin_pocl_threads()
     # These import pyopencl, which the other commands do without.
     from suite.adapters.tunings import blank_for, with_tunings
     from suite.tuner.session import Session

@@ -114,6 +114,15 @@ def loader_variables(library: str) -> dict[str, str]:
     return {VENDORS_VARIABLE: library, FILENAMES_VARIABLE: library}
 
 
+def pin_pocl_threads() -> None:
+    """For timing. Two free threads often wake on one core, and a kernel then takes twice as long.
+
+    PoCL pins its nth thread to core n, so this process must be allowed on all cores.
+    """
+    if sys.platform == "linux" and len(os.sched_getaffinity(0)) == os.cpu_count():
+        os.environ.setdefault("POCL_AFFINITY", "1")
+
+
 def environment_for(library: str) -> dict[str, str]:
     return dict(os.environ) | loader_variables(library)
 

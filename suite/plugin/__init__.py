@@ -5,6 +5,7 @@ from collections.abc import Generator
 import msgspec
 import pytest
 
+from suite.devices.drivers import pin_pocl_threads
 from suite.devices.survey import DriverLoadError
 from suite.errors import InputError
 from suite.plugin import upstream
@@ -12,6 +13,7 @@ from suite.plugin.controller import Controller
 from suite.plugin.options import add_options, options_of, stages_of, with_flag_before_each_file
 from suite.plugin.settings import Assignment, settings_of
 from suite.processes.starting import start_fork_server
+from suite.runs.record import BENCHMARK
 
 DRIVER_DOES_NOT_LOAD = 125  # `git bisect run` skips such a commit
 
@@ -60,6 +62,8 @@ def pytest_configure(config: pytest.Config) -> None:
     except OSError as error:
         raise pytest.UsageError(f"{error.filename or 'cannot start'}: {error.strerror}") from None
     assignment.device.limit_to_driver()
+    if BENCHMARK in stages:  # validation's workers would all compile on the first core
+        pin_pocl_threads()
     from suite.plugin.worker import PytestWorker  # late, as only a worker may load OpenCL
 
     config.pluginmanager.register(PytestWorker(config, settings, assignment), "clquant-worker")

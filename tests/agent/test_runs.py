@@ -37,7 +37,7 @@ def test_the_device_is_described_as_it_is_here_but_for_the_hosts_cpu(agent, devi
         listed for listed in survey_agent(agent).devices if listed.info.title == device.info.title
     )
     sizes = {name: getattr(found.info, name) for name in ("memory_bytes", "max_buffer_bytes")}
-    assert found.info == msgspec.structs.replace(device.info, cpu_lacks=(), **sizes)
+    assert found.info == msgspec.structs.replace(device.info, cpu_lacks=(), cpu_vnni=(), **sizes)
     assert 0 < found.info.memory_bytes <= device.info.memory_bytes
 
 

@@ -98,7 +98,7 @@ INLINE void convolve(Layer layer, const global uint *stage_table, int4 limits, B
   Stage stage = stage_at(stage_table + channel, layer.padded);
 #if STRIDE
   if (is_one_load) {
-    convolve_3x3(layer, stage, limits, band, first, channel);
+    convolve_3x3(layer, stage, limits, band, first, end, channel);
     return;
   }
 #endif
@@ -128,8 +128,9 @@ COMPILED_ONCE void convolve_item(Layer layer, const global uint *stage_table, in
   uint vectors = layer.padded / WIDTH, strips = (layer.out_width + STRIP - 1) / STRIP;
   index_t strip = item / vectors, band = strip / strips;  // items count [band][strip][vector]
   uint first = (strip - band * strips) * STRIP, channel = (item - strip * vectors) * WIDTH;
+  uint end = MIN_OF(first + STRIP, layer.out_width);
   if (band < bands)
-    convolve(layer, stage_table, limits, band_of(layer, y, band), first, first + 1, channel);
+    convolve(layer, stage_table, limits, band_of(layer, y, band), first, end, channel);
 #endif
 }
 

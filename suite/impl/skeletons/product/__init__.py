@@ -13,7 +13,8 @@ from suite.impl.skeletons.product.tiling import BYTES, SHORTS, Sizes, Tiling, na
 from suite.impl.tuning import Target
 from suite.tensor.types import INT8, INT32, Array, DType
 
-_ROWS_FOR_SHORTS = 16  # with fewer, reading twice the bytes costs more than widening them
+# With fewer rows, reading twice the bytes takes what is saved. Fewer columns or terms waste the tile.
+_ROWS_FOR_SHORTS, _SIDE_FOR_SHORTS = 48, 24
 
 
 def plan_product(
@@ -70,7 +71,9 @@ def as_uint_vector(numbers: Sequence[int]) -> Value:
 
 
 def _prefers_shorts(target: Target, sizes: Sizes) -> bool:
-    return target.has_x86_instructions and not target.has_vnni and sizes.rows >= _ROWS_FOR_SHORTS
+    is_wide = min(sizes.columns, sizes.taps * sizes.depth) >= _SIDE_FOR_SHORTS
+    is_large = is_wide and sizes.rows >= _ROWS_FOR_SHORTS
+    return target.has_x86_instructions and not target.has_vnni and is_large
 
 
 class PackedBytes:
