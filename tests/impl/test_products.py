@@ -85,7 +85,8 @@ def test_a_convolution_makes_no_copy_of_its_input(context, facts):
         x, weights, src_scale=1, src_zero_point=0, weight_scale=1, scale=1, padding=1
     )
     assert len(design.plan(target)) == 1
-    assert sum(scratch_sizes(launches_of(design, target)).values()) < 2 * weights.nbytes
+    scratch = sum(scratch_sizes(launches_of(design, target)).values())
+    assert scratch < 2.1 * weights.nbytes  # an x86 CPU without VNNI packs them as shorts
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ typedef struct {
   uint x_zero, w_zero, sign_flip;
 } Layer;
 
-// Where a strip's windows start, and where its outputs go. Padding makes `top` wrap around.
+// Where the windows of some lines start, and where their outputs go. Padding makes `top` wrap.
 typedef struct { const global src_t *image; uint top, lines; global dst_t *y; } Band;
 
 // The inputs at row y and column x for the vector of output channels that starts at `channel`.
@@ -107,7 +107,7 @@ INLINE void convolve(Layer layer, const global uint *stage_table, int4 limits, B
     else convolve_any(layer, stage, limits, band, first, channel, /*is_one_load=*/false);
 }
 
-// A band is LINES lines of the output, or those that are left of an image. `number` counts them all.
+// A band is LINES lines of the output, or those left of an image. `number` goes through the batch.
 INLINE Band band_of(Layer layer, global dst_t *y, index_t number) {
   uint in_image = (layer.out_height + LINES - 1) / LINES;
   index_t image = number / in_image;

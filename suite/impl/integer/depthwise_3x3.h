@@ -63,7 +63,7 @@ INLINE Column column_of(const SRC_WORDS rows[4], uchar flip) {
 
 #endif
 
-// A line of the image, from a vector's first channel on. Outside the image, one pixel stands for all.
+// A line of the image, from a vector's first channel on. In the padding, one pixel stands for all.
 typedef struct { const global src_t *start; uint pitch; } Line;
 
 INLINE Column column_at(Layer layer, const Line lines[LINES + 2], uint x) {
@@ -101,8 +101,8 @@ INLINE uintv window_sums(Layer layer, const Column columns[3], const uintv weigh
   return WINDOW_SUMS ? sums - pixels * layer.w_zero : sums;
 }
 
-// The outputs from pixel `first` up to `end`. A CPU slides along a whole line. A GPU has one strip, and
-// loads it all before it multiplies.
+// The outputs from pixel `first` up to `end`. A CPU slides along a whole line. A GPU has one strip,
+// and loads it all before it multiplies.
 INLINE void convolve_3x3(Layer layer, Stage stage, int4 limits, Band band, uint first, uint end,
                          uint channel) {
   Line lines[LINES + 2];

@@ -70,6 +70,7 @@ class Product:
         zeros = Value(np.array([x_zero, w_zero], np.int32))
         constants = Constant(packed.by_column(*stages)), Constant(padding), limits_of(params), zeros
         macros = {"X_SIGNED": int(self.x_type == INT8), "ROW_SUMS": int(w_zero != 0)}
+        macros["SHORT_WEIGHTS"] = int(packed.as_shorts)
         entry = "quantized_conv2d" if sizes.windows else "quantized_fully_connected"
         kernel = staged_kernel("products.cl", entry, params, terms=sizes.taps * sizes.depth)
         kernel = replace(kernel, macros={**kernel.macros, **macros})

@@ -19,7 +19,11 @@ typedef struct {  // what product.h passes on to the hooks below, from the kerne
     int4 limits, int2 zeros
 #define TABLES {weight_sums, stages, padding, limits, zeros.s0, zeros.s1}
 
-#include "bytes.h"  // needs `Tables`
+#if SHORT_WEIGHTS  // both need `Tables`
+#include "shorts.h"
+#else
+#include "bytes.h"
+#endif
 
 typedef Stage Columns;  // for a vector of columns, the epilogue needs only their output stage
 

@@ -13,7 +13,7 @@
 //   block_scales  if HAS_BLOCK_SCALES, a line of two float16s for each eight steps: d and m of a
 //                 block of 256, or the d of each of two blocks of 128
 
-#define WIDE_LINES (CODE_BITS & 12)  // those of nibbles or bytes, which panels.h may lay out by lane
+#define WIDE_LINES (CODE_BITS & 12)  // of nibbles or bytes, which panels.h may lay out by lane
 // Where a code has such a field, these are both its lowest bit in the code and its first line.
 #define TWO_BITS_AT (CODE_BITS & 4)
 #define ONE_BIT_AT (CODE_BITS & 6)

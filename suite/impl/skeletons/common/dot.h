@@ -95,7 +95,7 @@ INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {  // `u` has unsigned bytes
 #endif
 }
 
-// Adds the products of two of `word`'s bytes, the even or the odd ones, with each lane's two shorts.
+// Adds the products of `word`'s two even or two odd bytes with each lane's two shorts.
 INLINE uintv plus_pair_dot(uintv sums, uintv word, bool is_signed, uint odd, uintv shorts) {
 #ifdef X86
   Shorts bytes = odd ? AS(Shorts, word) >> 8 : AS(Shorts, word) << 8 >> 8;

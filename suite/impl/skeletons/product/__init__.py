@@ -13,7 +13,8 @@ from suite.impl.skeletons.product.tiling import BYTES, SHORTS, Sizes, Tiling, na
 from suite.impl.tuning import Target
 from suite.tensor.types import INT8, INT32, Array, DType
 
-# With fewer rows, reading twice the bytes takes what is saved. Fewer columns or terms waste the tile.
+# With fewer rows, reading twice the bytes takes what shorts.h saves. Fewer columns or terms waste
+# its wide tile.
 _ROWS_FOR_SHORTS, _SIDE_FOR_SHORTS = 48, 24
 
 
@@ -73,11 +74,13 @@ def as_uint_vector(numbers: Sequence[int]) -> Value:
 def _prefers_shorts(target: Target, sizes: Sizes) -> bool:
     is_wide = min(sizes.columns, sizes.taps * sizes.depth) >= _SIDE_FOR_SHORTS
     is_large = is_wide and sizes.rows >= _ROWS_FOR_SHORTS
-    return target.has_x86_instructions and not target.has_vnni and is_large
+    weight_count = sizes.groups * sizes.columns * sizes.taps * sizes.depth
+    has_room = 4 * weight_count <= target.device.max_buffer_bytes  # for shorts, and their padding
+    return target.has_x86_instructions and not target.has_vnni and is_large and has_room
 
 
 class PackedBytes:
-    """Packs the int8 or uint8 tensor `weights` into the panels that bytes.h reads."""
+    """Packs the int8 or uint8 tensor `weights` into the panels that bytes.h or shorts.h reads."""
 
     def __init__(
         self, target: Target, sizes: Sizes, row_sums: bool = False, may_widen: bool = False

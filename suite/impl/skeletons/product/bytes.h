@@ -9,10 +9,6 @@
 #define HAS_PARTIAL_STEPS 1  // a tap may end within a step
 typedef uintv Sums;
 
-#if SHORT_WEIGHTS
-#include "shorts.h"
-#else
-
 #if defined(X_SYMMETRIC) && defined(HAS_SIGNED_DOT)
 #define SIGNED_DOT 1
 #else
@@ -96,5 +92,3 @@ INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
 #endif
 
 INLINE Weights decoded(Stored stored, uint part) { return stored; }  // bytes need no decoding
-
-#endif

@@ -50,7 +50,8 @@ INLINE local uint4 *weights_in(local uint4 *shared, uint part, uint vector) {
   return shared + HEIGHT * PITCH + part * (WEIGHT_CHUNKS * PANEL_VECTORS) + vector;
 }
 
-INLINE void load_x(Product p, const Row rows[COPIES], InputChunks x[COPIES], uint stage, uint item) {
+INLINE void load_x(Product p, const Row rows[COPIES], InputChunks x[COPIES], uint stage,
+                   uint item) {
   uint part = item % STAGE_PARTS, step = MIN_OF(stage * STAGE_STEPS + part / PARTS, p.steps - 1);
   uint tap = tap_of(p, step), in_tap = step - tap * p.tap_steps;
   if (in_tap < whole_steps(p))  // a constant `is_whole` keeps the branch out of the loops
@@ -73,7 +74,8 @@ INLINE void add_part(Sums sums[TILE_M][TILE_N], local uint4 *shared, uint part, 
   WeightChunks columns[TILE_N];
   UNROLLED (uint n = 0; n < VECTORS; n++) {
     local uint4 *from = weights_in(shared, part, n * PANEL_LANES + item % PANEL_LANES);
-    UNROLLED (uint at = 0; at < WEIGHT_CHUNKS; at++) columns[n].chunks[at] = from[at * PANEL_VECTORS];
+    UNROLLED (uint at = 0; at < WEIGHT_CHUNKS; at++)
+      columns[n].chunks[at] = from[at * PANEL_VECTORS];
   }
 #if ROW_SUMS
   columns[VECTORS].weights = ones();  // so the last vector of sums has the row's own sum

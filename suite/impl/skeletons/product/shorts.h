@@ -1,8 +1,13 @@
-// bytes.h for many rows on an x86 CPU without VNNI, which multiplies shorts. So the weights are
-// packed as shorts: a step is one word of K, with a line for its even bytes and one for the odd.
+// Takes the place of bytes.h for many rows on an x86 CPU without VNNI, which multiplies shorts. So
+// the weights are packed as shorts: a step is one word of K, with a line for its even bytes and one
+// for the odd.
 
+#include "operands.h"
+
+#define HAS_PARTIAL_STEPS 1  // a tap may end within a step
 #define PARTS 2
 
+typedef uintv Sums;
 typedef struct { const global uint *step; uint column; } Stored;  // loaded only when multiplied
 typedef struct { uintv shorts; } Weights;
 typedef struct { uintv word; uint odd; } Inputs;

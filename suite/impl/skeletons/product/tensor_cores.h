@@ -1,8 +1,8 @@
-// A work-group of warps on NVIDIA's tensor cores (mma.h). A panel is VECTORS times 32 columns,
-// a step 32 elements of K, and a chunk 16 bytes of x. A tap is one pixel of a convolution's window, or a matrix's row.
-// A stage is the steps that the work-group multiplies between two barriers. Later stages of x are
-// copied in the background into a ring of STAGES buffers in local memory. Weights go straight into
-// registers, a stage ahead. The including file defines `add_products`.
+// A work-group of warps on NVIDIA's tensor cores (mma.h). A panel is VECTORS times 32 columns, a
+// step 32 elements of K, and a chunk 16 bytes of x. A tap is one pixel of a convolution's window,
+// or a matrix's row. A stage is the steps that the work-group multiplies between two barriers.
+// Later stages of x are copied in the background into a ring of STAGES buffers in local memory.
+// Weights go straight into registers, a stage ahead. The including file defines `add_products`.
 //
 //   TILE_M                     a warp's blocks of 16 rows
 //   TILE_N                     a block's sets of sums: VECTORS, and 1 more with ROW_SUMS
@@ -136,7 +136,7 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
   uint first_row = warp / WARPS_N % WARPS_M * (16 * TILE_M);
   uint first_step = warp / (WARPS_N * WARPS_M) * STEPS;
 
-  Stored stored[STEPS][VECTORS], next[STEPS][VECTORS];  // the weights of this stage, and of the next
+  Stored stored[STEPS][VECTORS], next[STEPS][VECTORS];  // the weights of this stage and the next
   load_stage_weights(p, next, panel, first_step, lane);
   Row rows[COPIES];
   UNROLLED (uint copy = 0; copy < COPIES; copy++)

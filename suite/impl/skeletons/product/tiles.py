@@ -50,7 +50,7 @@ def in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) ->
     is_unrolled = tile_m <= FEW_ROWS and operands != FLOATS
     unrolling = settings.steps if is_unrolled and not (is_thin and is_short_of_registers) else 1
     macros = {"TILE_M": tile_m, "VECTORS": vectors, "PANEL_LANES": panel_items, "STEPS": unrolling}
-    macros |= {"LOADS_AHEAD": int(is_thin and steps > 0), "SHORT_WEIGHTS": int(operands == SHORTS)}
+    macros["LOADS_AHEAD"] = int(is_thin and steps > 0)
     tiling = Tiling(
         sizes,
         TILES,
