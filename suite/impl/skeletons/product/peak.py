@@ -25,6 +25,8 @@ def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
     macros = {**dot_macros(target), "INTEGERS": int(integers), "TENSOR_CORES": int(on_tensor_cores)}
     # NVIDIA has the registers for more columns, so each load of a row serves more products.
     columns = 2 * _COLUMNS if macros["DOT"] == "NVIDIA" else _COLUMNS
+    if target.has_vnni and native_width(target) == 16:  # its instruction has a long latency
+        columns = _COLUMNS + 1
     macros |= {"COLUMNS": columns, "CHAINS": _CHAINS, "STEPS": _STEPS, "ITERATIONS": iterations}
     if on_tensor_cores:
         per_iteration = 4 * 16 * 32  # 4 tiles * a work-item's 16 sums in each * 32 bytes of K

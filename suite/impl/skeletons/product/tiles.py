@@ -21,6 +21,7 @@ from suite.impl.tuning import Target
 _PANEL_ITEMS = 8  # the work-items that share a panel's width: PANEL_LANES in tiles.h
 # A CPU's work-item takes a range of rows of x, small enough to stay in the L2 cache.
 _ITEM_BYTES, _MOST_ITEM_ROWS = 256 << 10, 256
+_LONG_ROW = 8192
 _LEAST_SLICE_STEPS = 2  # with fewer steps in each part, splitting K is not worth the final sum
 _MOST_LOOP_STEPS = 16384  # some drivers end a work-item's loops after 65,535 iterations in all
 # The work-items that keep one of a GPU's compute units busy, where they multiply and where they
@@ -39,14 +40,16 @@ def in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) ->
     steps = sizes.taps * tap_steps
     is_thin = target.work_shape == "gpu" and sizes.rows <= FEW_ROWS and not sizes.windows
 
-    panel_items, item_columns = min(_PANEL_ITEMS, group_size), vectors * native_width(target)
-    all_panels = ceil_div(sizes.columns, panel_items * item_columns) * sizes.products
-    if is_thin and 2 * all_panels <= units:  # narrower panels put more compute units to work
-        panel_items = min(_PANEL_ITEMS // 2, group_size)
+    item_columns = vectors * native_width(target)
+    usual_panels = ceil_div(sizes.columns, _PANEL_ITEMS * item_columns) * sizes.products
+    panel_items = (
+        _thin_panel_items(operands, sizes, usual_panels / units) if is_thin else _PANEL_ITEMS
+    )
+    panel_items = min(panel_items, group_size)
     panel = panel_items * item_columns
 
-    # A decoded step takes many registers, and a GPU with work to spare would rather have warps.
-    is_short_of_registers = operands == BLOCKS and (tile_m > 1 or all_panels > units)
+    # Steps that are loaded ahead take registers, which a busy GPU would rather give to warps.
+    is_short_of_registers = usual_panels > units or (operands == BLOCKS and tile_m > 1)
     is_unrolled = tile_m <= FEW_ROWS and operands != FLOATS
     unrolling = settings.steps if is_unrolled and not (is_thin and is_short_of_registers) else 1
     macros = {"TILE_M": tile_m, "VECTORS": vectors, "PANEL_LANES": panel_items, "STEPS": unrolling}
@@ -68,6 +71,17 @@ def in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) ->
     return _with_slices(target, operands, tiling, sum_vectors=tile_m * (vectors + int(row_sums)))
 
 
+def _thin_panel_items(operands: str, sizes: Sizes, panels_per_unit: float) -> int:
+    """The work-items across a panel, for few rows on a GPU."""
+    has_long_rows = sizes.rows > 1 and sizes.depth >= _LONG_ROW
+    if panels_per_unit <= (1 if has_long_rows else 0.5):
+        return _PANEL_ITEMS // 2  # narrower panels put more compute units to work
+    if operands != BLOCKS:
+        return _PANEL_ITEMS
+    # Each work-group may quantize x for itself, so there should be few more than compute units.
+    return _PANEL_ITEMS * min(previous_power_of_two(max(int(panels_per_unit / 1.5), 1)), 4)
+
+
 def _cpu_item_rows(target: Target, operands: str, tiling: Tiling) -> int:
     sizes = tiling.sizes
     bytes_per_row = sizes.taps * sizes.depth * (4 if operands == FLOATS else 1)
@@ -85,9 +99,10 @@ def _with_slices(target: Target, operands: str, tiling: Tiling, sum_vectors: int
     tiles, units = tiling.work_groups, target.device.compute_units  # a work-group is still one tile
     is_gpu, has_few_rows = target.work_shape == "gpu", tile_m <= FEW_ROWS
     most_items = tiling.work_group_size
-    if is_gpu and has_few_rows:  # few tiles, or long ones, get more slices
+    if is_gpu and has_few_rows:  # tiles that are few, long or wide get more slices
         busy_items = _BUSY_ITEMS if operands == BYTES else _BUSY_DECODING_ITEMS
-        if max(busy_items * units // tiles, tiling.steps) >= 2 * most_items:
+        is_wide = panel_items > _PANEL_ITEMS
+        if is_wide or max(busy_items * units // tiles, tiling.steps) >= 2 * most_items:
             most_items = target.group(2 * most_items)
     most_slices = most_items // panel_items  # the room that slices and tiles of rows must share
     slices = next_power_of_two(ceil_div(tiling.steps, _MOST_LOOP_STEPS))  # the fewest that are safe
