@@ -68,6 +68,13 @@ def test_a_gpu_quantizes_and_multiplies_a_token_in_one_launch(context, case_id):
     assert len(plan_on(described_as(context, **GPU | {"compute_units": 132}), case_id)) == 1
 
 
+@pytest.mark.parametrize("shape", ["1x32-n65664", "2x32-n24", "3x64-n8"])
+def test_local_memory_holds_the_sums_however_short_the_rows_are(context, shape):
+    gpu = described_as(context, **GPU | {"compute_units": 132})
+    (launch,) = plan_on(gpu, f"matmul_gguf-q4_0-int8-{shape}-order_free")
+    assert launch.local_bytes >= launch.local_size[0] * int(macro(launch, "TILE_M")) * 16
+
+
 def test_a_row_that_would_fill_local_memory_gets_a_launch_of_its_own(context):
     gpu = described_as(context, **GPU)
     launches = plan_on(gpu, "matmul_gguf-q4_0-int8-1x32768-n64-order_free")

@@ -6,7 +6,15 @@ import numpy as np
 
 from suite.backend.launch import Launch, Scratch, Tensor, Value
 from suite.impl.sizes import ceil_div
-from suite.impl.skeletons.planning import Dispatch, Kernel, Memory, launch_of, placed, values
+from suite.impl.skeletons.planning import (
+    CHUNK_BYTES,
+    Dispatch,
+    Kernel,
+    Memory,
+    launch_of,
+    placed,
+    values,
+)
 from suite.impl.skeletons.product.choice import tiling_of
 from suite.impl.skeletons.product.tiling import BLOCKS, FLOATS, Sizes, Tiling
 from suite.impl.tuning import LaunchParameters, Target, parameter
@@ -57,7 +65,9 @@ class Activations:
         rows, limit = tiling.sizes.rows, target.parameters(ActivationParameters).own
         elements = rows * self.depth * ceil_div(tiling.work_groups, target.device.compute_units)
         pays = limit > 0 and (rows == 1 or elements <= limit)
-        local_bytes = max(rows * self._row_bytes, tiling.local_bytes)
+        # The sums then pass through the same local memory, even if K is not split.
+        sum_vectors = tiling.work_group_size * tiling.macros["TILE_M"] * tiling.macros["VECTORS"]
+        local_bytes = max(rows * self._row_bytes, sum_vectors * CHUNK_BYTES)
         is_possible = self.are_quantized and not self._is_padded and tiling.loads_ahead
         fits = local_bytes <= 0.75 * target.device.local_memory_bytes  # a driver needs some too
         if not (pays and is_possible and fits):
