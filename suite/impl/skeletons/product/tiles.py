@@ -74,7 +74,7 @@ def in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) ->
 def _thin_panel_items(operands: str, sizes: Sizes, panels_per_unit: float) -> int:
     """The work-items across a panel, for few rows on a GPU."""
     has_long_rows = sizes.rows > 1 and sizes.depth >= _LONG_ROW
-    if panels_per_unit <= (1 if has_long_rows else 0.5):
+    if panels_per_unit <= (1 if has_long_rows else 0.25):
         return _PANEL_ITEMS // 2  # narrower panels put more compute units to work
     if operands != BLOCKS:
         return _PANEL_ITEMS
