@@ -15,7 +15,7 @@ from suite.report.columns import DEVICE, STAND_IN, WALL
 from suite.report.rates import layer_benchmarks
 from suite.report.results import RUN_IMPL, implementations, on_one_clock, rows_of
 
-# Why there is no rank. docs/reports.md explains each.
+# Why there is no rank: see docs/reports.md.
 WRONG_RESULT, OTHER_CASES, NOT_TIMED = "wrong result", "other cases", "not timed"
 DRIVER_FAILS = "driver fails"
 _Rival = tuple[str, str]  # a run and an implementation

@@ -7,7 +7,7 @@ from suite.runs.record import Key, Record, Verdict
 
 
 class Change(enum.StrEnum):
-    """In the order in which `clquant compare` lists them. docs/comparing.md explains each."""
+    """In the order in which `clquant compare` lists them. See docs/comparing.md."""
 
     BROKE = "broke"
     NEW_FAILURE = "new failure"

@@ -8,7 +8,7 @@ from suite.harness.probes import PROBES, run_probe
 from suite.runs.record import Key
 
 BY_NAME = {probe.id.removeprefix("builtins-"): probe for probe in PROBES}
-# Real faults of a driver that scripts/test may install: see docs/drivers.md.
+# Real faults of a driver that scripts/test may install: see docs/findings.md.
 KNOWN_FAULTS = {("Intel(R) OpenCL", "nan_conversions-uint")}
 
 
