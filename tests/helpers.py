@@ -31,6 +31,7 @@ from suite.runs.record import Key, Verdict
 
 ROOT = Path(__file__).parent.parent
 FROZEN = ROOT / "tests/fixtures/released-0.1.0"  # as that release wrote it: never to be edited
+SECOND_RELEASE = ROOT / "tests/fixtures/released-8b3e4cf"  # likewise: a run and a tuning file
 TIES = "quantize-float32-int8-2x37x13x27-s0.25-z3-ties"
 needs_linux_compiler = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler"

@@ -8,7 +8,7 @@ import shutil
 from collections import Counter
 
 import pytest
-from helpers import FROZEN, clquant, command, csv_rows, stored_run
+from helpers import FROZEN, SECOND_RELEASE, clquant, command, csv_rows, stored_run
 
 
 @pytest.fixture
@@ -24,7 +24,18 @@ def test_the_frozen_run_opens_whole():
     assert sum(bool(record.timing) for record in run.stage("benchmark")) == 10
 
 
-def test_its_single_round_proves_nothing_about_speed():
+def test_the_second_releases_run_opens_whole_and_compares_with_the_first():
+    run = stored_run(SECOND_RELEASE / "run")
+    assert (run.setup.complete, run.missing) == (True, [])
+    lines = (run.folder / "results.jsonl").read_text().count('"type":"record"')
+    assert len(run.stage("validation")) + len(run.stage("benchmark")) == lines
+    (failure,) = (record for record in run.stage("validation") if record.verdict == "fail")
+    assert failure.causes == ("ties away from zero, only in the tail",)
+    done = clquant("compare", FROZEN, run.folder, "--format=csv")
+    assert "still fails" in {row["outcome"] for row in csv.DictReader(io.StringIO(done.stdout))}
+
+
+def test_a_single_round_proves_nothing_about_speed():
     done = clquant("compare", FROZEN, stored_run(FROZEN).folder, "--format=csv")
     outcomes = {row["outcome"] for row in csv.DictReader(io.StringIO(done.stdout))}
     assert (done.exit_code, outcomes) == (0, {"copy", "inconclusive", "still fails"})

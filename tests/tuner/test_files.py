@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pytest
-from helpers import command, stored_run
+from helpers import SECOND_RELEASE, command, stored_run
 from programs import designs, launches_of
 
 from suite import impl, reference
@@ -15,7 +15,7 @@ from suite.adapters.interface import outline_of
 from suite.adapters.tunings import class_of
 from suite.errors import InputError
 from suite.impl.catalog import DESIGNS, TUNED_LAYERS, layer_digest
-from suite.impl.settings import legal_settings, require_legal
+from suite.impl.settings import legal_settings, require_legal, tuned_entries
 from suite.impl.tuning import WORK_SHAPES, target_for
 from suite.impl.tuning.defaults import table
 from suite.impl.tuning.entries import Entry, WorkClass
@@ -73,6 +73,19 @@ def test_a_context_heeds_an_entry_for_its_class_alone(tmp_path, context, encodin
 def test_a_file_that_does_not_fit_is_refused(tmp_path, context, changes, words):
     with pytest.raises(InputError, match=words):
         impl.Context(context.device, tuning=written(tmp_path / "t.json", context, **changes))
+
+
+def test_a_file_that_the_second_release_wrote_keeps_every_setting():
+    file, device = SECOND_RELEASE / "tuning.json", stored_run(SECOND_RELEASE / "run").setup.device
+    entries, notes = tuned_entries(file, device)
+    stored = json.loads(file.read_text())["entries"]
+    assert ([entry.settings for entry in entries], notes) == ([e["settings"] for e in stored], [])
+    x, weights = TensorInfo((512, 1024), "int8"), TensorInfo((8, 1024), "int8")
+    design = DESIGNS["quantized_fully_connected"](
+        x, weights, src_scale=1, src_zero_point=0, weight_scale=1, scale=1
+    )
+    (launch,) = design.plan(target_for(device, (), entries).for_work(design.work))
+    assert {"-DTILE_M=6", "-DVECTORS=1"} <= set(launch.options)
 
 
 def test_a_file_of_an_earlier_release_is_used(tmp_path, context):
