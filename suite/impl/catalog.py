@@ -18,7 +18,7 @@ from suite.impl import (
     ranged,
     symm8,
 )
-from suite.impl.integer.plans import DepthwiseParameters
+from suite.impl.integer.depthwise import DepthwiseParameters
 from suite.impl.matmul.activations import ActivationParameters
 from suite.impl.runtime.design import Design
 from suite.impl.skeletons.map import MapParameters

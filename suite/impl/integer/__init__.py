@@ -11,7 +11,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from suite.impl.integer.plans import Depthwise, Product, plan_rescale
+from suite.impl.integer.depthwise import Depthwise
+from suite.impl.integer.plans import Product, plan_rescale
 from suite.impl.runtime.calls import Device, Input, Output, call, on_device_or, on_host
 from suite.impl.runtime.design import Design, inferred
 from suite.impl.runtime.operator import Operator, OperatorWithWeights, methods_for

@@ -4,8 +4,9 @@
 //            in place, one tap of the kernel after the other. Otherwise a row is one tap
 //
 // A word is four elements of K, and a step is a few words. Packed weights are laid out as
-// [panel][step][line][PANEL columns], where a line holds a word of each column. The including file
-// defines `Tables`. In a convolution, `tables.padding` stands in for every pixel outside the image.
+// [panel][step][line][PANEL columns], where a line holds a word of each column: see panels.h.
+// The including file defines `Tables`. In a convolution, `tables.padding` stands in for every pixel
+// outside the image.
 
 #include "dot.h"
 

@@ -2,6 +2,7 @@
 // signed bytes, and sums each column. XOR with `sign_flip` takes 128 off uint8 weights. A tap is
 // padded to `tap_words`, and a convolution's group from `group_columns` to `padded_columns`. A
 // work-item takes one column: `number` among the padded `all_columns`, and `column` in its group.
+// panels.h explains `by_lane`, and shorts.h `as_shorts`.
 
 #include "vector.h"
 #include "panels.h"

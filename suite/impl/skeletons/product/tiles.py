@@ -21,7 +21,7 @@ from suite.impl.tuning import Target
 _PANEL_ITEMS = 8  # the work-items that share a panel's width: PANEL_LANES in tiles.h
 # A CPU's work-item takes a range of rows of x, small enough to stay in the L2 cache.
 _ITEM_BYTES, _MOST_ITEM_ROWS = 256 << 10, 256
-_LONG_ROW = 8192
+_LONG_ROW = 8192  # a few rows of so many elements are too long for each work-group to quantize
 _LEAST_SLICE_STEPS = 2  # with fewer steps in each part, splitting K is not worth the final sum
 _MOST_LOOP_STEPS = 16384  # some drivers end a work-item's loops after 65,535 iterations in all
 # The work-items that keep one of a GPU's compute units busy, where they multiply and where they
