@@ -1,6 +1,5 @@
 """Plans the launches of depthwise.cl and pack_depthwise.cl."""
 
-
 import numpy as np
 
 from suite.backend.launch import Constant, Launch, Scratch, Tensor, Value
