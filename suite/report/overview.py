@@ -180,7 +180,9 @@ def headline(contents: Contents, runs: list[RunStatus]) -> tuple[str, str]:
         return UNFINISHED, "Unfinished, so no pass"
     judged = sum(status.tally.judged for run in runs for status in (run.driver, *run.impls))
     if not judged:
-        return UNTESTED, "No case was judged"
+        results = contents.results
+        has_only_peaks = results.is_driver.all() and results.is_timed.any()
+        return UNTESTED, "Only the peaks were measured" if has_only_peaks else "No case was judged"
     if labels := [label for run in contents.runs.values() for label in unjudged_files(run)]:
         return UNTESTED, f"Nothing of {shortened(', '.join(dict.fromkeys(labels)), 100)} was judged"
     sentence = f"Nothing fails in {counted(judged, 'result')}"

@@ -49,7 +49,7 @@ def thin_evidence(label: str, layer: str, count: int) -> str:
         return f"Thin evidence: {label} offers {layer}, but took none of its cases."
     return (
         f"Thin evidence: {label} took only {count} of the {FEWEST_CASES} cases "
-        f"of {layer} that a pass should rest on."
+        f"of {layer} that a pass should rest on. Try a larger --tier, or your own --shape."
     )
 
 

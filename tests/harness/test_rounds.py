@@ -3,7 +3,7 @@
 import numpy as np
 import pyopencl as cl
 import pytest
-from helpers import TIES
+from helpers import TIES, described_as
 
 from suite.adapters.guarded import GuardedBuffer
 from suite.adapters.host import HostCase
@@ -16,6 +16,7 @@ from suite.backend.timer import eviction, head_start
 from suite.datasets.families import case_of
 from suite.datasets.selection import Selection
 from suite.harness.diagnosis import Candidate
+from suite.harness.peak import ARITHMETICS, measure_arithmetic
 from suite.harness.rounds import Rounds
 from suite.harness.sample import sample_of
 from suite.harness.timing import Reading, measure
@@ -194,3 +195,13 @@ def test_a_cold_run_follows_an_eviction_and_then_its_head_start(evicted_bytes):
 def test_eviction_and_head_start_run_on_any_driver(context):
     for work in (eviction(context, 1 << 20), head_start(context)):
         assert len(work.timed_run().spans) == 1
+
+
+@pytest.mark.parametrize("arithmetic", ARITHMETICS, ids=lambda each: each.dtype)
+def test_a_peak_fits_a_kernel_that_gets_smaller_work_groups_than_the_device(context, arithmetic):
+    gpu = described_as(context, kind="gpu", float_width=1, compute_units=1)
+    gpu.misfit = lambda launch: "too large" if launch.local_size[0] > 32 else ""
+    key = Key("benchmark", arithmetic.id, "driver")
+    record = measure_arithmetic(key, gpu, arithmetic, Rounds(gpu.info, 1)).record
+    assert record.verdict == "exact", record.detail
+    assert [list(kernel.local_size) for kernel in record.timing.kernels] == [[32]]

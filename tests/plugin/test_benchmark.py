@@ -150,3 +150,10 @@ def test_a_validated_kernel_that_takes_no_benchmark_case_passes(tmp_path):
     assert validation(tmp_path / "out", taken, *options).returncode == 0
     done = benchmark(tmp_path / "out", *options, "-k", "not of_copy")
     assert (done.returncode, "Nothing was timed" in done.stdout) == (0, True)
+
+
+@pytest.mark.slow
+def test_a_run_of_a_peak_alone_says_so(tmp_path):
+    options = "--only=benchmark", "--case=arithmetic-float32", "--rounds=1", f"--out={tmp_path}"
+    done = command("suite", "run", *options)
+    assert "PASSED: Only the peaks were measured." in done.stdout, done.stdout
