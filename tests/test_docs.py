@@ -9,25 +9,24 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import FROZEN, ROOT, TIES
+import stand_ins
+from helpers import FROZEN, ROOT, TIES, default_device, example_manifest
 from made_models import gguf_model, onnx_model, onnx_node, tflite_model, weights
 from safetensors.numpy import save_file
 
 from suite import reference
 from suite.devices.drivers import environment_for
-from suite.devices.survey import survey
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These need another device, machine or program, or would install or run these tests again.
-NOT_RUN = re.compile(
-    r"--device gpu|gpu\.json|\badb\b|ssh=|\$NDK|libOpenCL_mine|backend=opencl"
-    r"|^pip |^\. |^scripts/test"
-)
+THESE_TESTS = "scripts/test"  # the one command that is left out, since it is running
 # The examples' kernel has a fault to find, unless a baseline expects it.
 FAILING = re.compile(r"run (?!.* --baseline ).*examples/quantize\.toml|\./reproduce")
+# pip then resolves against what is installed, and changes nothing. It reads this 0 as "no isolation".
+DRY_INSTALL = {"PIP_DRY_RUN": "1", "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
 # So that a command which would run a whole tier takes seconds. The first key in a line decides.
 SMALL_CASES = {
     "examples/": TIES,
+    "ggml": "matmul_gguf-q8_0-int8-2x96-n19-order_free",
     "matmul": "matmul_gguf-q8_0-int8-2x96-n19-order_free",
     "": "quantize-float32-int8-2048-s0.25-random",
 }
@@ -39,20 +38,18 @@ def blocks(page, language):
 
 def commands(page):
     lines = (line.partition(" # ")[0] for text in blocks(page, "sh") for line in text.splitlines())
-    return [line.strip() for line in lines if line.strip() and not NOT_RUN.search(line.strip())]
+    return [line.strip() for line in lines if line.strip() and not line.startswith(THESE_TESTS)]
 
 
 def narrowed(line):
     line = line.replace("scripts/run", "clquant run")
-    if not line.startswith(("clquant run", "pytest")):
-        return line
-    more = "--rounds 1 --tier smoke"
+    cases = f"--case {next(case for key, case in SMALL_CASES.items() if key in line)}"
     if "--layer builtins" in line:
-        more += " --case 'builtins-loops-*'"
-    elif not re.search("--(case|model|tensors)", line):
-        more += f" --case {next(case for key, case in SMALL_CASES.items() if key in line)}"
-    own, dashes, passed_on = line.partition(" -- ")
-    return f"{own} {more}{dashes}{passed_on}"
+        cases = "--case 'builtins-loops-*'"
+    elif re.search("--(case|model|tensors)", line):
+        cases = ""
+    line = line.replace("clquant tune", f"clquant tune --minutes 0.1 {cases}")
+    return re.sub(r"clquant run|^pytest .*", rf"\g<0> --rounds 1 --tier smoke {cases}", line)
 
 
 @pytest.fixture
@@ -60,6 +57,8 @@ def folder(tmp_path):
     """It has the files that the manual names."""
     for name in ("examples", "suite"):
         (tmp_path / name).symlink_to(ROOT / name)
+    manifest = example_manifest(tmp_path).read_text()
+    (tmp_path / "my.toml").write_text(f"{manifest}\n{blocks(ROOT / 'docs/tuning.md', 'toml')[0]}")
     (tmp_path / "reports").mkdir()
     (tmp_path / "reports/published").symlink_to(ROOT / "reports/published")
     for name in ("reports/OLD", "reports/NEW", "reports/A", "reports/B"):
@@ -69,8 +68,6 @@ def folder(tmp_path):
     for name in ("model-Q4_K_M.gguf", "llama-Q4_K_M.gguf"):
         data = reference.quantize_gguf(floats, "q4_0")
         gguf_model(tmp_path / name, {"blk.0.attn_q.weight": (data, "Q4_0")})
-    if program := shutil.which("llama-quantize"):
-        (tmp_path / "build").symlink_to(Path(program).resolve().parent.parent)
     return tmp_path
 
 
@@ -94,25 +91,32 @@ def test_the_commands_work(page, folder):
     lines = commands(page)
     if any("--model" in line or "--impl onnxruntime" in line for line in lines):
         add_models(folder)
-    if any("ggml:" in line for line in lines) and not (folder / "build").exists():
+    if any("ggml" in line for line in lines) and not stand_ins.add_llama_cpp(folder):
         pytest.skip("llama.cpp is not installed")
+    if page.stem == "drivers":
+        stand_ins.add_driver_project(folder)
     if page.stem == "bridges" and not Path("/usr/include/CL/cl.h").exists():
         pytest.skip("OpenCL's headers are not installed")
     if any("--impl torch" in line for line in lines):
         pytest.importorskip("torch")
     for name in ("before", "after") if page.stem == "reports" else ():
         shutil.copytree(FROZEN, folder / name)
-    # The reproducer finds its driver through the system's loader.
-    outer = (
-        environment_for(survey().choose(None).library) if page.stem == "verdicts" else os.environ
-    )
+    # The reproducer and the agent find their driver through the system's loader.
+    is_in_c = page.stem in ("verdicts", "phones")
+    outer = environment_for(default_device().library) if is_in_c else os.environ
     variables = {name: each for name, each in outer.items() if not name.startswith("PYTEST_")}
-    variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{variables['PATH']}"
+    programs = str(folder / "bin"), str(Path(sys.executable).parent), variables["PATH"]
+    variables |= stand_ins.add_programs(folder) | DRY_INSTALL | {"PATH": os.pathsep.join(programs)}
+    assignments = []
     for line in lines:
         shutil.rmtree(folder / "both", ignore_errors=True)
+        script = stand_ins.localized("\n".join([*assignments, narrowed(line)]), folder)
+        assignments += [line] if re.match(r"\w+=", line) else []
+        cwd = ROOT if line.startswith("pip") else folder
         done = subprocess.run(
-            narrowed(line), shell=True, cwd=folder, env=variables, capture_output=True, text=True
+            script, shell=True, cwd=cwd, env=variables, capture_output=True, text=True
         )
+        assert "does not provide the extra" not in done.stderr
         wanted = 1 if FAILING.search(line) else 0
         assert done.returncode == wanted, f"{line}\n{done.stdout[-2000:]}{done.stderr[-2000:]}"
 
@@ -120,7 +124,7 @@ def test_the_commands_work(page, folder):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
-    [code for page in PAGES for code in blocks(page, "python") if not NOT_RUN.search(code)],
+    [code for page in PAGES for code in blocks(page, "python")],
     ids=lambda code: code.split("\n")[0],
 )
 def test_the_python_examples_run(code, folder, monkeypatch):

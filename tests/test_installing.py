@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from hatchling.builders.wheel import WheelBuilder
-from helpers import ROOT, TIES, stored_run
+from helpers import ROOT, TIES, needs_opencl_headers, stored_run, verdicts
 
 import suite
 
@@ -90,6 +90,17 @@ def test_the_examples_are_written_out_and_run_by_pyargs(python, tmp_path):
     version = python("-m", "suite", "--version", cwd=tmp_path).stdout
     assert version == f"clquant {suite.__version__} ({run.setup.suite_digest})\n"
     assert run.setup.suite_version == suite.__version__
+
+
+@pytest.mark.slow
+@needs_opencl_headers
+def test_the_example_bridge_is_written_out_and_runs(python, tmp_path):
+    assert python("-m", "suite", "bridge", "example", "--out=mine", cwd=tmp_path).returncode == 0
+    build = "cc -std=c99 -shared -fPIC mine/*.c -o example.so -lOpenCL -lm"
+    subprocess.run(build, shell=True, cwd=tmp_path, check=True)
+    options = "--impl=bridge:lib=example.so", f"--case={TIES}", "--only=validation", "--out=out"
+    done = python("-m", "suite", "run", *options, cwd=tmp_path)
+    assert verdicts(tmp_path / "out") == ["exact"], done.stdout + done.stderr
 
 
 @pytest.mark.slow

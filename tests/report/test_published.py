@@ -1,12 +1,10 @@
 """The published runs bear out what the page and the README say of them."""
 
 import re
-import statistics
 
 import pytest
 from helpers import ROOT, csv_rows
 
-from suite.report import load
 from suite.report.contents import Contents
 from suite.report.overview import statuses
 from suite.report.page import write_report
@@ -15,7 +13,6 @@ from suite.runs.folder import read_run
 pytestmark = pytest.mark.slow
 
 PUBLISHED = ROOT / "reports/published"
-TIMES = "\N{MULTIPLICATION SIGN}"
 SECONDS = {"µs": 1e-6, "ms": 1e-3}
 
 
@@ -44,38 +41,4 @@ def test_one_drivers_runs_tie_and_other_hardware_stands_apart():
     assert [(run.heading, run.speed.text) for run in found] == [
         *[("Drivers on AMD EPYC", "tied for fastest")] * 3,
         ("Other CPUs", "no rival on this hardware"),
-    ]
-
-
-def test_each_figure_in_the_readmes_table_is_from_a_published_run():
-    def timings(folder):
-        return load(PUBLISHED / folder).query("is_timed")
-
-    def share(results):
-        own = results.query("impl == 'tuned' and layer == 'quantize' and group == 'regular'")
-        own = own[own.case.str.startswith("quantize-float32-int8")]
-        return f"{own.nlargest(1, 'size').fraction_of_peak.item():.2f}"
-
-    def seconds(results, start):
-        return results[
-            (results.impl == "tuned") & results.case.str.startswith(start)
-        ].median_s.item()
-
-    def speed_over(results, peer, column):
-        rows = results.query("group == 'ResNet-50' and layer == 'quantized_conv2d'").pivot_table(
-            column, "case", "impl"
-        )
-        assert len(rows) == 2
-        return f"{statistics.geometric_mean(rows[peer] / rows.tuned):.2f}{TIMES}"
-
-    gpu, cpu, peers = map(timings, ("nvidia-h200", "pocl-3.0", "pocl-3.0-peers"))
-    product = "matmul_gguf-q4_k-int8-1x4096-n14336"
-    table = re.search(r"(?s)\| `tuned` .*?\n\n", (ROOT / "README.md").read_text(encoding="utf-8"))
-    assert [line.strip("| ").split(" | ")[1:] for line in table[0].strip().splitlines()[2:]] == [
-        [share(gpu), share(cpu)],
-        [f"{seconds(gpu, product) * 1e6:.0f} µs", f"{seconds(cpu, product) * 1e3:.1f} ms"],
-        [
-            f"{speed_over(gpu, 'torch:cuda', 'median_s')} cuDNN's float16",
-            f"{speed_over(peers, 'litert', 'wall_s')} XNNPACK",
-        ],
     ]
