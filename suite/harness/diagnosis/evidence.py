@@ -64,7 +64,8 @@ class Evidence:
         self._errors: dict[DifferenceKind, Array] = {}
         self.case_digest = judgement.sample.digest
         source = judgement.sample.call.inputs[self.layer.source]
-        self.reduces_nan = bool(self.layer.reduction) and bool(np.isnan(source).any())
+        with np.errstate(invalid="ignore"):  # the source may hold signalling NaNs
+            self.reduces_nan = bool(self.layer.reduction) and bool(np.isnan(source).any())
         marks, outputs = judgement.comparison.marks, judgement.outcome.expected
         by_output = [marks.get(name, np.zeros(outputs[name].size, "u1")) for name in outputs]
         self._marks = np.concatenate(by_output)  # all outputs are treated as one flat array
