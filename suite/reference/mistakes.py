@@ -13,6 +13,7 @@ from suite.tensor.types import Array, bits_of
 RECIPROCAL = f"{DIVISION}: multiplied by the reciprocal"
 HALF_DIVISION = "half-precision division"
 TRUNCATION = "truncation"
+MOST_PRODUCTS = 1 << 23  # limits memory, since some variants hold every product at once
 TAIL_LEFT_OUT = "the tail of each sum is left out"
 
 

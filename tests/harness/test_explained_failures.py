@@ -301,3 +301,14 @@ def quantized_conv2d(x, weights, src_scale, src_zero_point, weight_scale, scale,
     for text in (terminal_text(run, passed=False), page_words(run)):
         assert text.index("only with unequal dilations") < text.index(second.about)
         assert first.about in text
+
+
+def test_a_case_too_large_for_a_variant_gets_its_name_from_smaller_ones(context, tmp_path):
+    body = """
+def quantized_fully_connected(x, weights, *others, output_stage):
+    pairs = (x[..., None, :].astype("i4") * weights).reshape(*x.shape[:-1], len(weights), -1, 2)
+    return pairs.sum(-1).clip(-2**15, 2**15 - 1).sum(-1).astype("i4")
+"""
+    case = f"{MATRIX}-uint8-int8-64x384-n384-sums-random"
+    record = record_of(context, planted_file(tmp_path, body), case)
+    assert record.likely_cause == "pairs of products saturate at 16 bits"

@@ -15,6 +15,7 @@ from suite.datasets.rows import patterns_for, rows_for
 from suite.errors import InputError
 from suite.reference.hybrid.operands import product_of
 from suite.reference.layer import Call, Tensors
+from suite.reference.mistakes import MOST_PRODUCTS
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import quantization_of
 from suite.tensor.types import INT8, Array
@@ -91,7 +92,8 @@ class HybridCase(ProductCase):
         return {**last.inputs, "x": x}
 
     def siblings(self) -> Iterator[Case]:
-        if self.scale and self.size <= SIBLING_ELEMENTS:  # `scale` is None for a user's tensor
+        is_small = self.size <= SIBLING_ELEMENTS and self.m * self.n * self.k <= MOST_PRODUCTS
+        if self.scale and is_small:  # `scale` is None for a user's tensor
             yield from (replace(self, pattern=name) for name in ("random", *SUM_PATTERNS))
 
     def check(self) -> None:

@@ -21,6 +21,7 @@ from suite.errors import InputError
 from suite.reference.integer.functions import parameters_of
 from suite.reference.integer.operands import DOUBLE_ROUNDING, OUTPUT_STAGES
 from suite.reference.layer import Call, Tensors
+from suite.reference.mistakes import MOST_PRODUCTS
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import Array, code_range
 
@@ -167,9 +168,15 @@ class StagedCase(Case):
 
     def _small_random_case(self) -> Self:
         case = replace(self, pattern=RANDOM, multiplier=None, scales="", tensor=None)
-        while case.size > SIBLING_ELEMENTS and (smaller := case.shrunk(2)).size < case.size:
+        while not case._is_small and (smaller := case.shrunk(2)) != case:
             case = smaller
         return case
+
+    @property
+    def _is_small(self) -> bool:
+        weights = self.inputs.get("weights")
+        products = self.outputs["y"].size * math.prod(weights.shape[1:]) if weights else 0
+        return self.size <= SIBLING_ELEMENTS and products <= MOST_PRODUCTS
 
     def _option_traits(self) -> Iterator[str]:
         yield f"{self.pattern} data"

@@ -36,7 +36,7 @@ def _diagnosis(case: Case, candidate: Candidate, result: Result, judgement: Judg
     if depends_on_state or is_unwritten:
         return result  # earlier runs, or elements never written, explain the failure in full
     is_from_a_model = case.pattern == NODE
-    try_small = is_from_a_model or not naming.is_small(judgement)  # `naming` skips large cases
+    try_small = is_from_a_model or not naming.meets_every_variant(judgement)
     wrong_only = naming.failure_kind(candidate)  # selects wrong elements, not permitted ones
     if try_small and (names := naming.names_on_similar_cases(case, candidate, wrong_only)):
         result = result.with_line(f"Small cases of this kind fail too: {'; '.join(names)}.")

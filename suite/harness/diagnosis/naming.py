@@ -14,6 +14,7 @@ from suite.harness.diagnosis.candidate import Candidate
 from suite.harness.diagnosis.evidence import DifferenceKind, Evidence, Suspect
 from suite.harness.diagnosis.places import Cause
 from suite.harness.judgement import Judgement
+from suite.reference.mistakes import MOST_PRODUCTS
 from suite.tensor.types import Array
 
 # Above these the variants would take long, and smaller cases name the same causes.
@@ -54,6 +55,11 @@ def is_small(judgement: Judgement) -> bool:
     nbytes = sum(call.inputs[name].nbytes for name in layer.constants)
     is_quick = nbytes <= _MOST_WEIGHT_BYTES and layer.operations(call) <= _MOST_OPERATIONS
     return elements <= _MOST_ELEMENTS and is_quick
+
+
+def meets_every_variant(judgement: Judgement) -> bool:
+    multiply_adds = judgement.sample.layer.operations(judgement.sample.call) // 2
+    return is_small(judgement) and multiply_adds <= MOST_PRODUCTS
 
 
 def confirmed_variants(

@@ -16,8 +16,6 @@ from suite.reference.symm8.functions import quantize_symm8, rows_of
 from suite.reference.tolerance import ASSOCIATION, FUSED, fused
 from suite.tensor.types import Array
 
-_MOST_PRODUCTS = 1 << 23  # limits memory, since some variants hold every product at once
-
 
 def _with(
     quantize: Callable[[Array], tuple[Array, Array]] = quantize_symm8,
@@ -27,7 +25,7 @@ def _with(
     """The layer with some of its three steps replaced."""
 
     def product(x: Array, weights: Array, weight_scale: Any, bias: Any = None) -> Array:
-        mistakes.require_applicable(0 < x.size * len(weights) <= _MOST_PRODUCTS)
+        mistakes.require_applicable(0 < x.size * len(weights) <= mistakes.MOST_PRODUCTS)
         q, scales = quantize(rows_of(x))
         sums = sum(q, weights).astype(np.float32)
         return rescale(sums, scales[:, None], *scales_and_bias(weights, weight_scale, bias))

@@ -12,13 +12,12 @@ from suite.reference.integer.functions import Operands, operands_in, taps
 from suite.reference.integer.operands import Window
 from suite.reference.integer.stages import multipliers_of, outputs_for
 from suite.reference.layer import Call, Outcome, block_sums
-from suite.reference.mistakes import TAIL_LEFT_OUT, require_applicable
+from suite.reference.mistakes import MOST_PRODUCTS, TAIL_LEFT_OUT, require_applicable
 from suite.tensor.types import INT8, INT16, Array, code_range
 
 Sums: TypeAlias = Callable[[Operands], Array]  # gives the sums without the bias
 
 SATURATING_PAIRS = "pairs of products saturate at 16 bits"
-_MOST_PRODUCTS = 1 << 23  # limits memory, since some variants hold every product at once
 
 
 def _weights(operands: Operands) -> Array:
@@ -47,7 +46,7 @@ def _x_codes(operands: Operands, pixel: Array, group: Array) -> Array:
 def _terms(operands: Operands) -> tuple[Array, Array]:
     """Each sum's codes: x as [pixels, groups, 1, terms], weights as [groups, outputs, terms]."""
     weights, pixels = _weights(operands), math.prod(operands.shape[:-1])
-    require_applicable(pixels * weights.size <= _MOST_PRODUCTS)
+    require_applicable(pixels * weights.size <= MOST_PRODUCTS)
     groups, terms = (operands.window or Window()).groups, weights[0].size
     x = _x_codes(operands, np.arange(pixels)[:, None], np.arange(groups))
     return x.reshape(-1, groups, 1, terms), weights.reshape(groups, -1, terms).astype(np.int32)
