@@ -54,6 +54,7 @@ class Command(enum.IntEnum):
     TIME_CASE = 30  # iterations of a head start; its source -> status, nanoseconds, trace.h's lines
     FORGET_LAUNCHES = 31  # the note `forgot` follows, and then each kernel's next launch is noted
     EVICT_HOST = 32  # count of bytes to read, which empties the CPU's caches
+    EVICT_BY_BRIDGE = 33  # count of bytes that the runtime is to read on its own device -> status
 
 
 class Step(enum.IntEnum):

@@ -191,6 +191,7 @@ CONVERSATION = [
     (Command.WRITE_TENSOR, (1, 28, 0), b""),
     (Command.RUN_CASE, (), b""),
     (Command.EVICT_HOST, (4096,), b""),
+    (Command.EVICT_BY_BRIDGE, (4096,), b""),
     (Command.TIME_CASE, (0,), b""),
     (Command.READ_TENSOR, (1, 7, 1), b""),
     (Command.FORGET_LAUNCHES, (), b""),

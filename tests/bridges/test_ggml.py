@@ -20,6 +20,7 @@ from suite.reference.gguf.operands import FORMATS
 from suite.tensor.info import TensorInfo
 
 OVERFLOW = "the sum of a block of x overflows float16"
+ARITHMETICS = {"cpu": "int8", "blas": "float32"}
 
 
 @pytest.fixture(scope="module")
@@ -118,6 +119,33 @@ def test_another_back_end(context, ggml):
     small, large = (f"matmul_gguf-q6_k-float32-{rows}x256-n32-order_free" for rows in (1, 33))
     assert record_of(context, f"{ggml},backend=BLAS", large).verdict == "exact"
     assert "has no MUL_MAT" in record_of(context, f"{ggml},backend=BLAS", small).detail
+
+
+@pytest.mark.parametrize(("backend", "by_the_host"), [("cpu", []), ("blas", [1 << 22] * 2)])
+def test_a_back_end_empties_its_own_cache_if_it_can(
+    context, ggml, bridge, monkeypatch, tmp_path, backend, by_the_host
+):
+    evicted, libraries = [], Path(ggml.partition("=")[2]) / "lib"
+    monkeypatch.setattr("suite.adapters.bridge.case.evict_host_cache", evicted.append)
+    tell = f'FILE *log = fopen("{tmp_path}/read", "a");'
+    tell += 'fprintf(log, "%zu ", ggml_nbytes(ggml_get_tensor(eviction.arena.context, "other")));'
+    edits = [
+        ("void ggml_free(", "Tensor *ggml_get_tensor(Context *, const char *);\nvoid ggml_free("),
+        ("? compute(eviction.graph)", f"? ({{ {tell} fclose(log); compute(eviction.graph); }})"),
+    ]
+    link = f"-L{libraries}", "-lggml", "-lggml-base", f"-Wl,-rpath,{libraries}"
+    spec = f"bridge:lib={bridge('ggml', *link, edits=edits, sanitized=False)},backend={backend}"
+    sample = sample_of(case_of(f"matmul_gguf-q4_0-{ARITHMETICS[backend]}-33x256-n32-order_free"), 0)
+    prepared = load_implementation(parse_specs([spec])[0], context).prepare(sample.problem())
+    prepared.load(sample.call.inputs, sample.poison())
+    (tmp_path / "read").touch()
+    for _ in range(2):
+        prepared.evict_cache(1 << 22)
+        prepared.run()
+    assert np.array_equal(prepared.read().outputs["y"], sample.expected["y"])
+    by_ggml = [int(size) for size in (tmp_path / "read").read_text().split()]
+    assert evicted == by_the_host
+    assert [size >= 1 << 22 for size in by_ggml] == [True] * (2 - len(by_the_host))
 
 
 def test_repacking_can_be_turned_off(context, ggml):

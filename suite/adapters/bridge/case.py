@@ -30,7 +30,7 @@ class BridgeCase(TracedCase):
         self._sizes = {name: stored_as(info).nbytes for name, info in problem.tensors.items()}
         self._inputs: Tensors = {}  # as they were last loaded
         self._expected: Tensors = {}
-        self._takes_part: dict[str, bool] = {}  # by input: whether its start can be written alone
+        self._granted: dict[str, bool] = {}  # by request that a bridge may decline
         largest = max(description_of(problem).size, *self._sizes.values())
         process.context.require_room(largest)
         self._buffer = process.context.allocate(largest)
@@ -59,16 +59,21 @@ class BridgeCase(TracedCase):
         self._link.send(Command.FORGET_LAUNCHES)
 
     def overwrite_start(self, name: str, values: Array) -> bool:
-        if not self._takes_part.get(name, True):
+        request = f"write a part of {name}"
+        if not self._granted.get(request, True):
             return False
         self._buffer.write(0, data := packed(values))
-        if name in self._takes_part:
-            self._process.send("write", Command.WRITE_TENSOR, *self._transfer(name, data.size))
-            return True
-        number = self._link.send(Command.WRITE_TENSOR, *self._transfer(name, data.size))
-        status, _ = self._process.check(number, "write", accepted=Status.UNSUPPORTED)
-        self._takes_part[name] = status == Status.OK
-        return self._takes_part[name]
+        return self._grants(request, Command.WRITE_TENSOR, *self._transfer(name, data.size))
+
+    def _grants(self, request: str, command: Command, *values: int) -> bool:
+        """Sends what a bridge may decline. Only its first answer is awaited."""
+        if request not in self._granted:
+            number = self._link.send(command, *values)
+            status, _ = self._process.check(number, request, accepted=Status.UNSUPPORTED)
+            self._granted[request] = status == Status.OK
+        elif self._granted[request]:
+            self._process.send(request, command, *values)
+        return self._granted[request]
 
     def expect(self, outputs: Tensors) -> None:
         self._expected = outputs
@@ -100,6 +105,8 @@ class BridgeCase(TracedCase):
     def evict_cache(self, nbytes: int) -> None:
         if self.kernels:
             self._evict_device_cache(self._process.context, nbytes)
+        elif self._grants("empty its cache", Command.EVICT_BY_BRIDGE, nbytes):
+            return
         elif self.is_remote:
             self._link.send(Command.EVICT_HOST, nbytes)
         else:

@@ -41,6 +41,7 @@ int prepare_case(void *description, size_t size); /* takes over memory from mall
 int write_tensor(uint64_t index, const void *data, size_t size);
 int read_tensor(uint64_t index, void *data, size_t size);
 int run_case(void);
+int evict_by_bridge(size_t size);
 
 /* libraries.c. The libraries that are added after the mark are the bridge's. */
 void mark_loaded_libraries(void);

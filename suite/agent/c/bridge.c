@@ -20,6 +20,7 @@ static struct {
   clquant_status (*run)(void);
   clquant_status (*read)(const clquant_tensor *, void *);
   void (*release)(void);
+  clquant_status (*evict)(size_t); /* may be NULL */
 } bridge;
 
 static int is_open;
@@ -89,6 +90,7 @@ static int load(const char *path) {
                        "build it again", path, bridge.version(), CLQUANT_BRIDGE_VERSION);
   REQUIRE(open) REQUIRE(supports) REQUIRE(prepare) REQUIRE(write) REQUIRE(run) REQUIRE(read)
   REQUIRE(release)
+  find(library, "clquant_evict", &bridge.evict);
   if (find(library, "clquant_connect", &connect)) connect(traced_function);
   else if (dlsym(library, "clGetPlatformIDs"))
     return bad_library("%s uses OpenCL and lacks clquant_opencl.c: compile that file into it", path);
@@ -193,4 +195,9 @@ int read_tensor(uint64_t index, void *data, size_t size) {
 int run_case(void) {
   if (!description) refuse("no case is prepared");
   return bridge.run();
+}
+
+int evict_by_bridge(size_t size) {
+  if (!is_open) refuse("no bridge is open");
+  return bridge.evict ? bridge.evict(size) : CLQUANT_UNSUPPORTED;
 }

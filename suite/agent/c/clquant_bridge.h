@@ -1,4 +1,4 @@
-/* A bridge is a shared library through which clquant drives a whole runtime. It defines the eight
+/* A bridge is a shared library through which clquant drives a whole runtime. It defines the
  * functions below. clquant calls them from one thread, in a process of their own:
  *
  *   version, open, supports...;  then for each case:  prepare, (write, run, read)..., release
@@ -87,6 +87,9 @@ clquant_status clquant_run(void);
 /* Reads a whole tensor. Inputs are read to see that they are intact, and may be CLQUANT_UNSUPPORTED. */
 clquant_status clquant_read(const clquant_tensor *tensor, void *data);
 void clquant_release(void);
+/* Optional, for a device that is not OpenCL's. Reads `size` bytes of other data there, and waits, so
+ * that the next run finds its weights cold. Without it, only the CPU's caches are emptied. */
+clquant_status clquant_evict(size_t size);
 
 /* Helpers. The first two return NULL if there is none of that name. */
 

@@ -22,7 +22,7 @@ enum Command {
   NEW_KERNEL, SET_MEMORY, SET_VALUE, SET_LOCAL, RELEASE, WRITE, FILL, COPY, READ, CHECKSUM,
   START, RUN, TIMED_RUN, /* each enqueues a list of steps; only START does not wait for their end */
   OPEN_BRIDGE, SUPPORTS, LIBRARIES, PREPARE_CASE, WRITE_TENSOR, READ_TENSOR, RUN_CASE, TIME_CASE,
-  FORGET_LAUNCHES, EVICT_HOST
+  FORGET_LAUNCHES, EVICT_HOST, EVICT_BY_BRIDGE
 };
 enum StepKind { LAUNCH = 1, TO_IMAGE, FROM_IMAGE, COPY_BUFFER };
 typedef struct { uint64_t kind, slot, buffer_slot, bytes; } Step; /* slot: a kernel, image or source */
@@ -362,6 +362,7 @@ static int carry_out(uint32_t command) { /* returns whether the command has a re
   case TIME_CASE: time_case(); return 1;
   case FORGET_LAUNCHES: trace_forget_launches(); return 0;
   case EVICT_HOST: evict_host(); return 0;
+  case EVICT_BY_BRIDGE: put_word((uint64_t)evict_by_bridge(size_in_word(0))); return 1;
   default: refuse("a command is unknown"); return 0;
   }
 }

@@ -1,4 +1,4 @@
-/* Answers clquant's calls for one case: prepare, write, run, read and release. */
+/* Answers clquant's calls for one case: prepare, write, evict, run, read and release. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -93,6 +93,11 @@ clquant_status clquant_write(const clquant_tensor *tensor, const void *values, s
   else ggml_backend_tensor_set(result.node, values, 0, size);
   if (status == CLQUANT_OK && tensor->role == CLQUANT_OUTPUT) write_guard();
   return status;
+}
+
+clquant_status clquant_evict(size_t size) {
+  if (size != eviction.size && !make_eviction(size)) return no_memory();
+  return eviction.graph ? compute(eviction.graph) : CLQUANT_UNSUPPORTED;
 }
 
 clquant_status clquant_run(void) { return compute(result.graph); }

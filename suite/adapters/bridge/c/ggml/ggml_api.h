@@ -65,6 +65,7 @@ Buffer *ggml_backend_buft_alloc_buffer(BufferType *type, size_t size);
 Buffer *ggml_backend_alloc_ctx_tensors_from_buft(Context *context, BufferType *type);
 void *ggml_backend_buffer_get_base(Buffer *buffer);
 void ggml_backend_buffer_set_usage(Buffer *buffer, int usage);
+void ggml_backend_buffer_clear(Buffer *buffer, uint8_t value);
 void ggml_backend_buffer_free(Buffer *buffer);
 int ggml_backend_tensor_alloc(Buffer *buffer, Tensor *tensor, void *address);
 void ggml_backend_tensor_set(Tensor *tensor, const void *data, size_t offset, size_t size);

@@ -13,6 +13,7 @@ enum { CONTEXT_BYTES = 1 << 20 }; /* for a few tensors' descriptions, and a grap
 Blocks blocks;
 Inputs inputs;
 Result result;
+Eviction eviction;
 
 static Arena new_arena(void) {
   ContextSettings settings = {.mem_size = CONTEXT_BYTES, .no_alloc = true};
@@ -177,8 +178,8 @@ static Tensor *new_node(Context *context) {
   return ggml_set_name(ggml_mul_mat_id(context, weights, floats, picked), "ffn_moe_up-0");
 }
 
-static Graph *graph_of(Tensor *node) {
-  Graph *graph = ggml_new_graph(result.arena.context);
+static Graph *graph_of(Arena *arena, Tensor *node) {
+  Graph *graph = ggml_new_graph(arena->context);
   ggml_build_forward_expand(graph, node);
   return graph;
 }
@@ -191,7 +192,25 @@ int make_result(void) {
   result.guard = new_matrix(&result.arena, "guard", TYPE_I8, GUARD_BYTES, 1);
   Tensor *sort = inputs.scores ? ggml_argsort(result.arena.context, inputs.scores, SORT_DESCENDING) : NULL;
   if (!allocate(&result.arena, plain_buffer_type, USAGE_COMPUTE)) return 0;
-  result.graph = graph_of(result.node);
-  if (sort && ggml_backend_dev_supports_op(device, sort)) result.routing = graph_of(sort);
+  result.graph = graph_of(&result.arena, result.node);
+  if (sort && ggml_backend_dev_supports_op(device, sort)) result.routing = graph_of(&result.arena, sort);
+  return 1;
+}
+
+int make_eviction(size_t size) {
+  enum { ROW_LENGTH = 4096 };
+  Arena *arena = &eviction.arena;
+  free_arena(arena);
+  memset(&eviction, 0, sizeof eviction);
+  *arena = new_arena();
+  int64_t rows = (int64_t)(size / (ROW_LENGTH * sizeof(float))) + 1;
+  Tensor *product = ggml_mul_mat(arena->context, new_matrix(arena, "other", TYPE_F32, ROW_LENGTH, rows),
+                                 new_matrix(arena, "other_x", TYPE_F32, ROW_LENGTH, 1));
+  if (ggml_backend_dev_supports_op(device, product)) {
+    if (!allocate(arena, plain_buffer_type, USAGE_COMPUTE)) return 0;
+    ggml_backend_buffer_clear(arena->buffer, 0); /* unwritten pages share their memory */
+    eviction.graph = graph_of(arena, product);
+  }
+  eviction.size = size;
   return 1;
 }

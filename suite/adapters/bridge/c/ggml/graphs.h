@@ -30,14 +30,23 @@ typedef struct {
   Tensor *node, *guard;
 } Result;
 
+/* A product of other data, which pushes the weights out of the back end's caches. */
+typedef struct {
+  Arena arena;
+  size_t size;
+  Graph *graph; /* NULL if the back end has no such product */
+} Eviction;
+
 #pragma GCC visibility push(hidden) /* ggml's libraries must not bind to these short names */
 extern Blocks blocks;
 extern Inputs inputs;
 extern Result result;
+extern Eviction eviction;
 
-/* Each replaces what was there, and returns 0 if there is no memory. The result needs the other two. */
+/* Each replaces what was there, and returns 0 if there is no memory. The result needs the first two. */
 int make_blocks(BufferType *buffer_type);
 int make_inputs(void);
 int make_result(void);
+int make_eviction(size_t size);
 void free_inputs(void); /* and the result */
 #pragma GCC visibility pop
