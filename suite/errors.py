@@ -1,9 +1,14 @@
 """The errors that every part of the suite tells apart."""
 
 import errno
+import re
 from dataclasses import astuple, dataclass
 
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# PyTorch, ONNX Runtime and pyopencl raise no MemoryError, and say it only in words.
+_NO_MEMORY = re.compile(
+    "(?i)out.of.(host.)?memory|(can't|failed to) allocate memory|object_allocation_failure|bad_alloc"
+)
 
 
 class InputError(ValueError):
@@ -43,4 +48,4 @@ def is_exhaustion(error: BaseException) -> bool:
     """Whether the machine ran out of memory, disk or file handles."""
     if isinstance(error, OSError):
         return error.errno in (*FULL_DISK, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
-    return isinstance(error, MemoryError)
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))

@@ -18,14 +18,14 @@ def blamed(error: BaseException) -> UnsupportedError | HostError | Implementatio
     # pytest.importorskip raises Skipped, and unittest raises SkipTest.
     if isinstance(error, UnsupportedError | NotImplementedError) or name in ("Skipped", "SkipTest"):
         return UnsupportedError(_encodable(str(error)) or "not implemented")
-    if errors.is_exhaustion(error):
-        return HostError(_encodable(f"{name}: {error}"))
     if isinstance(error, errors.BuildError):
         return ImplementationError("build error", _encodable(str(error)))
     if isinstance(error, errors.DriverError):
         return ImplementationError("driver error", _encodable(str(error)), spoils_process=True)
     if isinstance(error, errors.InputError):
         return ImplementationError(BAD_INPUT, _encodable(str(error)))
+    if errors.is_exhaustion(error):
+        return HostError(_encodable(f"{name}: {error}"))
     frames = traceback.extract_tb(error.__traceback__)
     foreign = [frame for frame in frames if not frame.filename.startswith(_SUITES_OWN_FRAMES)]
     where = "".join(traceback.format_list((foreign or frames[-1:])[-_SHOWN_FRAMES:])).rstrip()

@@ -116,6 +116,23 @@ def test_the_hosts_trouble_within_a_file_gives_no_verdict(tmp_path, fault):
     assert "this machine is in trouble" in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("package", "fault"),
+    [
+        ("torch", "torch.empty(1 << 58)"),
+        ("torch", "raise torch.AcceleratorError('CUDA error: out of memory')"),
+        ("onnxruntime", "onnxruntime.OrtValue.ortvalue_from_shape_and_type([1 << 58], 'f4')"),
+    ],
+)
+@pytest.mark.slow
+def test_a_library_that_runs_out_of_memory_gets_no_verdict(tmp_path, package, fault):
+    pytest.importorskip(package)
+    impl = python_file(tmp_path, f"import {package}\ndef quantize(*a): {fault}")
+    done = validation(tmp_path / "out", impl, f"--case={TIES}")
+    assert (done.returncode, verdicts(tmp_path / "out")) == (3, [])
+    assert "this machine is in trouble" in done.stdout
+
+
 def test_a_build_error_on_a_full_disk_is_the_hosts(context, tmp_path, monkeypatch):
     broken = example_manifest(tmp_path, ("kernel void", "nonsense"))
     assert record_of(context, broken, TIES).causes == ("build error",)
