@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # PyTorch, ONNX Runtime and pyopencl raise no MemoryError, and say it only in words.
 _NO_MEMORY = re.compile(
-    "(?i)out.of.(host.)?memory|(can't|failed to) allocate memory|object_allocation_failure|bad_alloc"
+    "(?i)out.of.(host.)?memory|(can't|failed to) allocate memory|allocation_failure|bad_alloc"
 )
 
 
