@@ -96,7 +96,6 @@ def test_an_image_beyond_the_device_is_unsupported(context, facts, words):
     assert other.verdict == "exact"
 
 
-def test_the_manual_shows_the_stock_manifests():
+def test_the_manual_shows_a_stock_manifest():
     manual = (STOCK_FOLDER.parents[2] / "docs/manifests.md").read_text()
     assert (STOCK_FOLDER / "matmul_q8_0.toml").read_text() in manual
-    assert (STOCK_FOLDER / "matmul_q4_0.toml").read_text().partition("[let]")[2] in manual

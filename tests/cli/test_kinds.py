@@ -14,7 +14,7 @@ from suite.errors import InputError
 from suite.reference import LAYERS
 
 PAGE = Path(__file__).parents[2] / "docs/implementations.md"
-TABLE = re.compile(r"^\| Layer \|.*\n(\|.*\n)*", re.MULTILINE)
+TABLE = re.compile(r"^\| Implementation \| Layers \|\n(\|.*\n)*", re.MULTILINE)
 # These cannot be surveyed without a build of the user's.
 DECLARED_LAYERS = {"ggml": GGML_LAYERS}
 
@@ -29,11 +29,15 @@ def offered_layers(name):
 
 def table_of_layers():
     built_in = [name for name, kind in KINDS.items() if name[0] != "." and not kind.is_bridge]
-    offers = {name: offered_layers(name) for name in built_in}
-    rows = [["Layer", *(f"`{name}`" for name in offers)], ["---"] * (1 + len(offers))]
-    for layer in LAYERS:
-        rows.append([f"`{layer}`", *("yes" if layer in own else "" for own in offers.values())])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    rows = (f"| `{name}` | {in_words(offered_layers(name))} |\n" for name in built_in)
+    return "".join(["| Implementation | Layers |\n|---|---|\n", *rows])
+
+
+def in_words(offered):
+    lacking = [layer for layer in LAYERS if layer not in offered]
+    if len(offered) <= len(lacking):
+        return ", ".join(f"`{layer}`" for layer in LAYERS if layer in offered)
+    return "All but " + ", ".join(f"`{layer}`" for layer in lacking) if lacking else "All"
 
 
 @pytest.mark.slow
