@@ -42,7 +42,7 @@ def png(runs: Sequence[RunStatus]) -> bytes:
     if drivers:
         _add_titles(picture, "OpenCL drivers", "Are its built-in functions right?", speed_title)
     for run in drivers:
-        _add_speed(picture, run, names_impl=not is_all_tuned)
+        _add_speed(picture, run, rank_in_words(run, drivers), names_impl=not is_all_tuned)
         _add_row(picture, Row(run.name, run.about, run.driver))
     if rows := implementation_rows(runs):
         picture.top += 12
@@ -63,6 +63,15 @@ def driver_runs(runs: Sequence[RunStatus]) -> list[RunStatus]:
     timed = [run for run in runs if run.speed.text != NOT_TIMED]
     covered = {run.platform for run in probed if run in timed}
     return [run for run in runs if run in probed or (run in timed and run.platform not in covered)]
+
+
+def rank_in_words(run: RunStatus, shown: Sequence[RunStatus]) -> str:
+    """Empty unless a rival is shown: a rank may be only against other runs of the same driver."""
+    ranked = [other for other in shown if other.speed.rank and other.heading == run.heading]
+    if run not in ranked or len(ranked) < 2:
+        return ""
+    rivals = "on this device" if run.heading.startswith(DRIVERS_ON) else "among GPUs"
+    return f"{run.speed.text} {rivals}"
 
 
 def implementation_rows(runs: Sequence[RunStatus]) -> list[Row]:
@@ -102,7 +111,7 @@ def _add_row(picture: Picture, row: Row) -> None:
     )
 
 
-def _add_speed(picture: Picture, run: RunStatus, names_impl: bool) -> None:
+def _add_speed(picture: Picture, run: RunStatus, rank: str, names_impl: bool) -> None:
     speed, remarks = run.speed, []
     if math.isnan(speed.share):
         text = speed.text if speed.text == NOT_TIMED else "no share of the peak"
@@ -115,7 +124,6 @@ def _add_speed(picture: Picture, run: RunStatus, names_impl: bool) -> None:
         picture.add(_SPEED_X, track, bar, share)
         impl = f"{shortened(speed.impl, 12)}: " if names_impl else ""
         remarks.append(f"{impl}{rate(speed.gb_per_s)} GB/s")
-    if speed.rank:  # among the drivers of one device, or else among the GPUs
-        rivals = "on this device" if run.heading.startswith(DRIVERS_ON) else "among GPUs"
-        remarks.append(f"{speed.text} {rivals}")
+    if rank:
+        remarks.append(rank)
     picture.add(_SPEED_X, Label(0, 34, shortened(", ".join(remarks), 44)))
