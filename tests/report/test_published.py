@@ -65,9 +65,10 @@ def test_the_picture_ranks_a_driver_only_beside_its_rivals():
     assert {name for name in ranks if ranks[name]} == {"PoCL 3.0", "PoCL 7.1"}
 
 
-def test_one_drivers_runs_tie():
-    folders = "pocl-3.0", "pocl-3.0-peers"
+def test_one_drivers_runs_tie_and_other_hardware_stands_apart():
+    folders = "pocl-3.0", "pocl-3.0-peers", "pocl-7.1", "rusticl-22.3"
     found = statuses(Contents([read_run(PUBLISHED / name) for name in folders]))
     assert [(run.heading, run.speed.text) for run in found] == [
-        ("Drivers on AMD EPYC", "tied for fastest")
-    ] * 2
+        *[("Drivers on AMD EPYC", "tied for fastest")] * 3,
+        ("Other CPUs", "no rival on this hardware"),
+    ]
