@@ -21,6 +21,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGES = ROOT / "README.md", ROOT / "docs/benchmark.md"
 MARKED_TABLE = re.compile(r"(<!-- figures: (\w+) -->\n)(?:\|.*\n)*")
 GPU, CPU = "nvidia-h200", "pocl-3.0"
+GPU_CONVOLUTIONS, CPU_CONVOLUTIONS = f"{GPU}-convolutions", f"{CPU}-convolutions"
+CPU_PEERS = f"{CPU}-peers"
 PEERS = {
     "acl": "ACL",
     "ggml": "ggml",
@@ -58,8 +60,6 @@ class Contest:
         return f"{times(ratio)} {peer}" if ratio >= 1 else f"**{times(ratio)} {peer}**"
 
 
-GPU_CONVOLUTIONS, CPU_CONVOLUTIONS = f"{GPU}-convolutions", f"{CPU}-convolutions"
-CPU_PEERS = f"{CPU}-peers"
 RESNET, DEPTHWISE = "ResNet-50's int8 convolutions", "MobileNetV2's depthwise layers"
 GGUF, NO_WEIGHTS = "Products of GGUF weights", "Layers without weights"
 IN_RESNET, IS_DEPTHWISE = "group == 'ResNet-50'", "case.str.contains('-groups')"

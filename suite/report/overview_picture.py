@@ -66,7 +66,7 @@ def driver_runs(runs: Sequence[RunStatus]) -> list[RunStatus]:
 
 
 def rank_in_words(run: RunStatus, shown: Sequence[RunStatus]) -> str:
-    """Empty unless a rival is shown: a rank may be only against other runs of the same driver."""
+    """Empty if the picture shows no rival, as when a driver ties only with its own other runs."""
     ranked = [other for other in shown if other.speed.rank and other.heading == run.heading]
     if run not in ranked or len(ranked) < 2:
         return ""

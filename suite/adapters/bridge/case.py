@@ -30,7 +30,7 @@ class BridgeCase(TracedCase):
         self._sizes = {name: stored_as(info).nbytes for name, info in problem.tensors.items()}
         self._inputs: Tensors = {}  # as they were last loaded
         self._expected: Tensors = {}
-        self._granted: dict[str, bool] = {}  # by request that a bridge may decline
+        self._granted: dict[str, bool] = {}  # the bridge's first answer to each optional request
         largest = max(description_of(problem).size, *self._sizes.values())
         process.context.require_room(largest)
         self._buffer = process.context.allocate(largest)
@@ -66,7 +66,7 @@ class BridgeCase(TracedCase):
         return self._grants(request, Command.WRITE_TENSOR, *self._transfer(name, data.size))
 
     def _grants(self, request: str, command: Command, *values: int) -> bool:
-        """Sends what a bridge may decline. Only its first answer is awaited."""
+        """Sends an optional request, unless it was declined. Only the first answer is awaited."""
         if request not in self._granted:
             number = self._link.send(command, *values)
             status, _ = self._process.check(number, request, accepted=Status.UNSUPPORTED)
@@ -105,9 +105,11 @@ class BridgeCase(TracedCase):
     def evict_cache(self, nbytes: int) -> None:
         if self.kernels:
             self._evict_device_cache(self._process.context, nbytes)
-        elif self._grants("empty its cache", Command.EVICT_BY_BRIDGE, nbytes):
-            return
-        elif self.is_remote:
+        elif not self._grants("empty its cache", Command.EVICT_BY_BRIDGE, nbytes):
+            self._evict_cpu_cache(nbytes)
+
+    def _evict_cpu_cache(self, nbytes: int) -> None:
+        if self.is_remote:
             self._link.send(Command.EVICT_HOST, nbytes)
         else:
             self._process.check_all()  # earlier runs must have ended

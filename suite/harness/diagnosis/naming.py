@@ -58,6 +58,7 @@ def is_small(judgement: Judgement) -> bool:
 
 
 def meets_every_variant(judgement: Judgement) -> bool:
+    """Whether no variant is skipped for the case's size."""
     multiply_adds = judgement.sample.layer.operations(judgement.sample.call) // 2
     return is_small(judgement) and multiply_adds <= MOST_PRODUCTS
 
