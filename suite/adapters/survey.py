@@ -41,7 +41,7 @@ def survey_tuned(spec: Spec, device: Device, timeout: float) -> Offer:
 def survey_manifests(spec: Spec, device: Device, timeout: float) -> Offer:
     manifests = [load_manifest(path) for path in spec.manifests]
     digest = manifests_digest(manifests)
-    layers = tuple(manifest.table.layer for manifest in manifests)
+    layers = tuple(dict.fromkeys(manifest.table.layer for manifest in manifests))
     return Offer(digest if spec.is_users_own else builtin_digest(spec, digest), layers)
 
 

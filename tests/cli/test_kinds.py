@@ -48,6 +48,11 @@ def test_the_manual_says_which_implementation_offers_which_layer():
     assert TABLE.search(PAGE.read_text())[0] == table_of_layers(), f"run {__file__} to update it"
 
 
+def test_a_layer_with_several_manifests_is_offered_once():
+    layers = offer("stock").layers
+    assert sorted(layers) == sorted(set(layers))
+
+
 def test_the_manual_describes_every_built_in_kind_and_its_options():
     for name, kind in KINDS.items():
         if not name.startswith("."):
