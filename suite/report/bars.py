@@ -12,7 +12,7 @@ import pandas as pd
 
 from suite.report import curves, peers, rates
 from suite.report.columns import STAND_IN, WALL, WORST_FIRST, WRONG, WRONG_ELSEWHERE
-from suite.report.results import ARITHMETIC, on_one_clock, rows_of
+from suite.report.results import ARITHMETIC, legend_names, on_one_clock, rows_of
 from suite.report.text import shortened, times
 from suite.runs.record import REGULAR_GROUP
 
@@ -77,7 +77,7 @@ def shares_by_layer(results: pd.DataFrame, column: str) -> BarChart:
     """`column` is "run" or "impl": what the chart has a column for."""
     rows = rates.representatives(on_one_clock(results, "layer"))  # one clock for each layer
     rows = rows[rows.peak_gb_per_s.notna()]
-    bars = _share_bars(rows).assign(section="", column=rows[column])
+    bars = _share_bars(rows).assign(section="", column=legend_names(rows, column))
     note = f"Each layer's largest regular case. {_share_note(rows)}"
     return BarChart("Share of the peak by layer", note, bars[bars.text != ""])  # no text, no bar
 
@@ -127,7 +127,7 @@ def ratio_chart(ratios: pd.DataFrame, label: str) -> BarChart:
 
 def peer_chart(ratios: pd.DataFrame) -> BarChart:
     rows = _over_fastest_peer(ratios)
-    rows = rows.assign(section="", label=rows.layer, column=rows.run + ": " + rows.impl)
+    rows = rows.assign(section="", label=rows.layer, column=legend_names(rows, "run"))
     note = f"The geometric mean of each layer's cases. {_clock_note(rows)}"
     if rows.in_cache.any():
         note += " Where a run has no large case, its cases are small enough for a cache."

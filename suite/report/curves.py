@@ -10,7 +10,14 @@ import pandas as pd
 from suite.report.columns import WALL
 from suite.report.contents import KINDS
 from suite.report.rates import layer_benchmarks, sweeps
-from suite.report.results import RUN_IMPL, SUBSTITUTE_PEAK, implementations, on_one_clock
+from suite.report.results import (
+    ARITHMETIC,
+    RUN_IMPL,
+    SUBSTITUTE_PEAK,
+    implementations,
+    legend_names,
+    on_one_clock,
+)
 from suite.report.text import shortened
 
 Point = tuple[float, float]  # in pixels from the top left
@@ -19,6 +26,7 @@ BLUE, ORANGE = "#0072B2", "#D55E00"
 # In pixels, so that a plot fits a phone. The frame leaves room for the axes' labels.
 PLOT_WIDTH, PLOT_HEIGHT = 320, 272
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 314, 6, 236
+_LABEL_WIDTH = 76  # of a peak's name
 # A run that is this much slower than the fastest gets plots of its own, or all lines would be flat.
 _MAX_SLOWDOWN_IN_PLOT = 16
 
@@ -134,9 +142,11 @@ class PlotGroup:
         yield Line([(_LEFT, _TOP), (_LEFT, _BOTTOM), (_RIGHT, _BOTTOM)], FAINT)
         for label, points in plot.limits.items():
             line = plot.pixels(points)
-            x, anchor = (_RIGHT, "end") if self.is_roofline else (_LEFT + 4, "start")
+            # The label stands before the flat part, where no point of a lower roof can cover it.
+            flat_x, flat_y = line[-2]
+            x, anchor = (flat_x, "end") if flat_x > _LEFT + _LABEL_WIDTH else (_LEFT + 4, "start")
             yield Line(line, FAINT, is_dashed=True)
-            yield Label(x, line[-1][1] - 4, shortened(label, 30), anchor)
+            yield Label(x, flat_y - 4, shortened(label, 30), anchor)
         for name, points in plot.series.items():
             yield self._series(name, plot.pixels(points))
 
@@ -156,13 +166,14 @@ def throughput(results: pd.DataFrame, line_by: str) -> list[PlotGroup]:
     """A plot for each layer, with a line for each value of the column `line_by`: run or impl."""
     rows = sweeps(results)
     rows = rows[rows.is_timed & ~rows.is_stand_in & ~rows.layer_fails & (rows.gb_per_s > 0)]
-    rows = rows.assign(x=rows.footprint_bytes.astype(float).clip(lower=1))
     if rows.empty:
         return []
+    sizes = rows.footprint_bytes.astype(float).clip(lower=1)
+    rows = rows.assign(x=sizes, line=legend_names(rows, line_by))
     groups = [("", rows)] if line_by == "impl" else _runs_of_similar_speed(rows)
     # The plots with the most to compare come first.
     return [
-        PlotGroup(title, list(implementations(part)[line_by]), _throughput_plots(part, line_by))
+        PlotGroup(title, list(part.line[implementations(part).index]), _throughput_plots(part))
         for title, part in sorted(groups, key=lambda group: -group[1].run.nunique())
     ]
 
@@ -201,27 +212,27 @@ def rooflines(results: pd.DataFrame) -> list[PlotGroup]:
 
 def _runs_of_similar_speed(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     """Splits the rows by kind of device, and sets much slower runs apart. Yields titles too."""
-    # A run's speed is its median rate on the layers' largest cases, or without any its best rate.
-    median_rate = rows[rows.is_largest].groupby("run").gb_per_s.median()
-    best_rate = rows.groupby("run").gb_per_s.max()
-    speed = rows.run.map(median_rate.combine_first(best_rate))
+    # GB/s tell a device's speed only where memory sets the pace. A run without such a case, as a
+    # small model's is, has no speed and stays with the fastest.
+    streams = rows[rows.is_largest & ~rows.in_cache & (rows.bound != ARITHMETIC)]
+    speed = rows.run.map(streams.groupby("run").gb_per_s.median()).astype(float)
     for kind, noun in KINDS.items():
         is_remaining, title = rows.kind == kind, f"{noun}s"
         while is_remaining.any():
             slowest_allowed = speed[is_remaining].max() / _MAX_SLOWDOWN_IN_PLOT
-            is_taken = is_remaining & (speed >= slowest_allowed)
+            is_taken = is_remaining & (speed.isna() | (speed >= slowest_allowed))
             yield title, rows[is_taken]
             is_remaining, title = is_remaining & ~is_taken, f"Much slower {noun}s"
 
 
-def _throughput_plots(rows: pd.DataFrame, line_by: str) -> list[Plot]:
+def _throughput_plots(rows: pd.DataFrame) -> list[Plot]:
     x = Axis(rows.x.min() / 2, rows.x.max() * 2)  # bytes of all tensors, with a margin at each end
     plots = []
     for layer, points in on_one_clock(rows, "layer").groupby("layer", sort=False):
         peak = points.peak_gb_per_s.max() if rows.run.nunique() == 1 else math.nan
         limits = {"copy rate": [(x.low, peak), (x.high, peak)]} if peak > 0 else {}
         title = f"{layer}, wall clock" if (points.clock == WALL).any() else str(layer)
-        lines = points.sort_values("x").groupby(line_by)
+        lines = points.sort_values("x").groupby("line")
         series = {str(name): list(zip(line.x, line.gb_per_s, strict=True)) for name, line in lines}
         plots.append(Plot(title, x, series, limits))
     return plots

@@ -52,6 +52,11 @@ def implementations(results: pd.DataFrame) -> pd.DataFrame:
     return table.loc[order.index]  # `tuned` comes first in its run
 
 
+def legend_names(results: pd.DataFrame, by: str) -> "pd.Series[str]":
+    """`by` is "impl" or "run". A run's name alone would not say whose times a chart shows."""
+    return results.impl if by == "impl" else results.run + ": " + results.impl
+
+
 def _results(run: Run, about: dict[str, Any], models: Mapping[str, str]) -> pd.DataFrame:
     records_of = defaultdict(list)  # a record for each round
     for key, record in sorted(run.records.items(), key=lambda item: item[0].round):

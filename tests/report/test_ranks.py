@@ -183,6 +183,32 @@ def test_every_point_lies_within_its_axes(copy_s):
                 assert all(plot.y.low < y < plot.y.high for _, y in line)
 
 
+def test_a_chart_of_runs_says_whose_times_it_shows():
+    runs = [
+        driver(version, [copied(0.1), *(timed(A, impl, 1.0) for impl in impls)])
+        for version, impls in (("3.0", ["acl", "tuned"]), ("7.1", ["own"]))
+    ]
+    compared = Contents(runs).compared
+    (group,) = curves.throughput(compared, "run")
+    assert group.legend == ["PoCL 3.0: tuned", "PoCL 7.1: own"]
+    assert bars.shares_by_layer(compared, "run").columns == group.legend
+
+
+def test_only_cases_that_memory_bounds_make_a_run_much_slower():
+    peaks = [copied(0.02), arithmetic_peak("int8", 100)]
+    runs = [
+        driver("1.0", [*peaks, timed(A, "tuned", 0.025)]),
+        driver("2.0", [*peaks, product(A, "tuned", 2.0, 1e11)]),
+        driver("3.0", [*peaks, timed(A, "tuned", 1e-3, size=1000)]),
+        driver("4.0", [*peaks, timed(A, "tuned", 2.0)]),
+    ]
+    groups = curves.throughput(Contents(runs).compared, "run")
+    assert {group.title: group.legend for group in groups} == {
+        "CPUs": ["PoCL 1.0: tuned", "PoCL 2.0: tuned", "PoCL 3.0: tuned"],
+        "Much slower CPUs": ["PoCL 4.0: tuned"],
+    }
+
+
 def test_a_row_of_the_joint_times_has_one_clock(tmp_path):
     on_device = [timed(A, "tuned", 1.0, wall=5.0), timed(B, "tuned", 2.0, wall=6.0)]
     runs = [driver("3.0", on_device), driver("7.1", [timed(A, "tuned", 4.0, clock="wall")])]
