@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import stand_ins
-from helpers import FROZEN, ROOT, TIES, default_device, example_manifest
+from helpers import FROZEN, ROOT, TIES, command, default_device, example_manifest
 from made_models import gguf_model, onnx_model, onnx_node, tflite_model, weights
 from safetensors.numpy import save_file
 
@@ -119,6 +120,13 @@ def test_the_commands_work(page, folder):
         assert "does not provide the extra" not in done.stderr
         wanted = 1 if FAILING.search(line) else 0
         assert done.returncode == wanted, f"{line}\n{done.stdout[-2000:]}{done.stderr[-2000:]}"
+
+
+@pytest.mark.slow
+def test_the_readmes_sample_is_what_its_command_prints(tmp_path):
+    (line,) = (line for line in commands(PAGES[0]) if "examples/" in line)
+    printed = command("suite", "run", *shlex.split(line)[1:], f"--out={tmp_path}").stdout
+    assert " ".join(blocks(PAGES[0], "text")[0].split()) in " ".join(printed.split())
 
 
 @pytest.mark.slow

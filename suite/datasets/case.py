@@ -20,7 +20,7 @@ from suite.errors import InputError
 from suite.reference import LAYERS
 from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
-from suite.tensor.types import Array, DType, Shape
+from suite.tensor.types import INTEGERS, Array, DType, Shape
 
 DEFAULT_SEED = 0
 # The second draw reveals any state that the first run left behind.
@@ -142,7 +142,9 @@ class Case(abc.ABC):
     def is_extreme(self) -> bool:
         """Whether the data or the scales lie outside what real models hold."""
         scales = (getattr(self, word.field) for word in self.WORDS if word.field in _SCALE_FIELDS)
-        return self.pattern in _EXTREME_PATTERNS or any(
+        # Every integer code occurs in real tensors. Every float includes NaN and the infinities.
+        is_every_code = self.pattern == "every_value" and self.dtype in INTEGERS
+        return (self.pattern in _EXTREME_PATTERNS and not is_every_code) or any(
             not _LEAST_USUAL_SCALE <= scale <= _MOST_USUAL_SCALE for scale in scales if scale
         )
 

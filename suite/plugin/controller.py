@@ -130,16 +130,19 @@ class Controller:
             if record.key.layer == COPY_LAYER:  # the page plots copies by seconds of benchmarking
                 elapsed_s = self._before_resume_s + time.monotonic() - self._benchmark_start_s
                 record = msgspec.structs.replace(record, at_s=round(elapsed_s, 3))
+        change = self._expectations.change(record)
+        is_known = report.failed and record.case in self._expectations.known_failures
+        if is_known or change is Change.STILL_FAILS:
+            record = msgspec.structs.replace(record, is_expected=True)
         if self._is_writing:
             with self._storing():
                 self._run.add(record)
-        change = self._expectations.change(record)
         if change is Change.STILL_FAILS:  # to pytest, an xfail is a skip with `wasxfail`
             report.outcome, report.wasxfail = "skipped", "it fails in the baseline too"
         elif change is Change.NO_LONGER_RUNS:
             report.outcome = "failed"
             report.longrepr = f"it ran in the baseline, and is now unsupported: {record.detail}"
-        elif report.failed and record.case in self._expectations.known_failures:
+        elif is_known:
             report.outcome, report.wasxfail = "skipped", "a known failure of this driver"
 
     def pytest_keyboard_interrupt(self) -> None:

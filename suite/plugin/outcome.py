@@ -71,17 +71,20 @@ def _warnings(run: Run, settings: Settings, records: list[Record], is_complete: 
 
 def _selects_only_unoffered_layers(run: Run, settings: Settings) -> bool:
     """Whether the options select cases, yet only of layers that no implementation offers."""
-    selection, offers = settings.selection, run.setup.offers
-    if VALIDATION in settings.stages:
-        cases = selection.validation_cases()
-    else:
-        cases = selection.benchmark_cases(run.setup.device)
-    selected_layers = {case.layer for case in cases}
+    selected_layers = _selected_layers(run, settings)
     for spec in settings.specs:
-        offered_layers = offers.get(spec.label, selected_layers)  # no entry means all layers
+        offered_layers = run.setup.offers.get(spec.label, selected_layers)  # no entry means all
         if selected_layers.intersection(offered_layers):
             return False
     return bool(selected_layers)
+
+
+def _selected_layers(run: Run, settings: Settings) -> set[str]:
+    if VALIDATION in settings.stages:
+        cases = settings.selection.validation_cases()
+    else:
+        cases = settings.selection.benchmark_cases(run.setup.device)
+    return {case.layer for case in cases}
 
 
 def _missing_evidence(run: Run, settings: Settings, records: list[Record]) -> Iterator[str]:
@@ -90,6 +93,10 @@ def _missing_evidence(run: Run, settings: Settings, records: list[Record]) -> It
         records = [*records, *run.stage(VALIDATION)]
     if not any(record.is_evidence for record in records):
         yield f"Nothing was judged: {_why_no_evidence(records)}"
+        if not records:
+            yield f"  The cases are of {', '.join(sorted(_selected_layers(run, settings)))}."
+            for label, layers in run.setup.offers.items():
+                yield f"  {label} offers {', '.join(layers) or 'no layer'}."
         return
     for spec in settings.specs:
         its_records = [record for record in records if record.impl == spec.label]

@@ -25,6 +25,7 @@ _Traits = tuple[str, ...]  # all that one case has
 _Passing = Mapping[tuple[str, str, str], list[tuple[_Traits, set[str]]]]
 _DATA_NOTES = {ORDINARY: "ordinary data shows it", EXTREME: "only extreme data shows it"}
 _OR = " | "  # in a cause stored by the first release, it joins rules that fit equally well
+_CONVERSIONS = "quantize", "dequantize", "requantize"  # they have traits, but no output stage
 _MOST_TRAITS, _MOST_FAULTS = 3, 3
 # A case has many traits, so a few failures share some by chance. Hence a strict significance level.
 _SIGNIFICANCE = 0.002
@@ -41,8 +42,8 @@ def faults_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
             passing[row.run, row.impl, row.layer].append((row.traits, set(row.kernels.split())))
     failing = _with_merged_causes([row for row in diagnosed_rows(results) if row.fails], passing)
     faults = _by_cause(failing, by)  # pairs of a cause and its cases, the commonest first
-    # Faults that only extreme data shows move to the end.
-    faults.sort(key=lambda pair: _revealing_data(pair[1]) == EXTREME)
+    # Faults that only extreme data shows move to the end, and expected ones behind those.
+    faults.sort(key=lambda pair: (not _new(pair[1]), _revealing_data(pair[1]) == EXTREME))
     entries = [_entry(cause, cases, passing) for cause, cases in faults]
     columns = [*results.columns, "cause", "reason", "cases", "layers", "about", "search"]
     return pd.DataFrame(entries, columns=columns)
@@ -50,8 +51,7 @@ def faults_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 def _entry(cause: str, cases: list[Any], passing: _Passing) -> list[Any]:
     """A row for `faults_of`: an example's columns, then the six columns that it adds."""
-    # The best example has ordinary input data, and the fewest other causes.
-    example = min(cases, key=lambda row: (row.data == EXTREME, len(row.causes)))
+    example = _example(cases)
     # `reason` is the cause, or the record's first line for a probe or a case without a diagnosis.
     is_vague = example.layer == PROBE_LAYER or not example.diagnosis
     reason = example.headline if is_vague and example.headline else cause
@@ -59,11 +59,34 @@ def _entry(cause: str, cases: list[Any], passing: _Passing) -> list[Any]:
         reason += f", in {' + '.join(example.failed_in)}"
     # A cause that starts with a symptom is a merged one, and names the shared traits already.
     shared_traits = "" if symptom_of(cause) else _only_with_phrase(cases, passing)
-    about = shared_traits, _error_size(cases), _DATA_NOTES.get(_revealing_data(cases))
+    data_note = _DATA_NOTES.get(_revealing_data(cases))
+    about = _expectation(cases), shared_traits, _error_size(cases), data_note
     layers = ", ".join(dict.fromkeys(row.layer for row in cases))
     # Words that find these cases on the page. A merged cause is not in their diagnoses.
     search = cause if all(cause in row.diagnosis for row in cases) else ""
     return [*example, cause, reason, len(cases), layers, "; ".join(filter(None, about)), search]
+
+
+def _example(cases: list[Any]) -> Any:
+    """Best is a new failure on ordinary data, with few other causes. Of those, the median one."""
+
+    def drawbacks(row: Any) -> tuple[bool, bool, int]:
+        return row.is_expected, row.data == EXTREME, len(row.causes)
+
+    fewest = min(map(drawbacks, cases))
+    best = [row for row in cases if drawbacks(row) == fewest]
+    best.sort(key=lambda row: row.mismatches)
+    return best[(len(best) - 1) // 2]
+
+
+def _new(cases: list[Any]) -> int:
+    return sum(not row.is_expected for row in cases)
+
+
+def _expectation(cases: list[Any]) -> str:
+    if (new := _new(cases)) == len(cases):
+        return ""
+    return f"{new:,} new, {len(cases) - new:,} expected" if new else "expected"
 
 
 def permitted_differences(results: pd.DataFrame) -> dict[tuple[str, str], dict[str, int]]:
@@ -130,9 +153,10 @@ def _merged_causes(by_layer: Mapping[Any, list[Any]], passing: _Passing) -> dict
     faults = defaultdict(list)
     for (run, impl, layer, kernels), rows in by_layer.items():
         for cases in _split_by_traits(rows, _passing_beside(rows, passing)):
-            # Only products have traits. They share code, so one fault may span their layers.
-            scope = "any product" if cases[0].traits else layer
             only_with = _only_with_phrase(cases, passing)
+            # One fault may span layers whose failures have the same traits, or that share a stage.
+            shares_stage = cases[0].traits and layer not in _CONVERSIONS
+            scope = "any layer" if only_with or shares_stage else layer
             faults[run, impl, scope, kernels, only_with].extend(cases)
     merged: dict[Any, str] = {}
     for (*_, only_with), cases in faults.items():

@@ -1,7 +1,7 @@
 """What the terminal shows: a few lines after each stage, and the closing summary."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,12 @@ from suite.report.summary import LONGEST_TEXT, plain, round_trips, table_of
 from suite.report.text import counted, one_line, shortened
 from suite.runs.changes import worst_rounds
 from suite.runs.folder import Run
-from suite.runs.record import PROBE_LAYER, Verdict
+from suite.runs.record import PROBE_LAYER, Record, Verdict
 
 # Each failing driver and implementation shows at least one cause. Beyond that they share the limit.
-_MAX_CAUSES, _EXAMPLE_LINES = 6, 4
+_MAX_CAUSES = 6
+_FIRST_EXAMPLE_LINES, _LATER_EXAMPLE_LINES = 4, 2
+_MAX_REASONS = 3
 _MAX_KERNELS = 20
 _STYLES = {"PASSED": "bold green", "FAILED": "bold red", "UNFINISHED": "bold yellow"}
 
@@ -35,7 +37,16 @@ def stage_summary(run: Run, stage: str) -> Iterator[RenderableType]:
         yield table_of(["built-in", "verdict", "what the driver does"], rows, left=3)  # left-align
     counts = Counter(record.verdict for record in records)
     if count_texts := [f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict]]:
-        yield plain(f"{stage.capitalize()}: {', '.join(count_texts)}.")
+        lines = [f"{stage.capitalize()}: {', '.join(count_texts)}.", *_why_unsupported(records)]
+        yield plain("\n".join(lines))
+
+
+def _why_unsupported(records: Iterable[Record]) -> Iterator[str]:
+    reasons = Counter((record.impl, record.headline) for record in records if not record.ran)
+    for (impl, reason), count in reasons.most_common(_MAX_REASONS):
+        yield f"  {count:,} unsupported by {shortened(impl, 60)}: {shortened(reason, LONGEST_TEXT)}"
+    if len(reasons) > _MAX_REASONS:
+        yield f"  The CSV file has {counted(len(reasons) - _MAX_REASONS, 'more reason')}."
 
 
 def closing_summary(
@@ -71,8 +82,8 @@ def _failures(failures: pd.DataFrame) -> Iterator[Text]:
     for _, causes in groups:
         first, *others = rows_of(causes[:limit])
         subject = "the driver itself" if first.is_driver else shortened(first.impl, 60)
-        lines = _cause_lines(first, _EXAMPLE_LINES)
-        lines += [line for row in others for line in _cause_lines(row, example_lines=0)]
+        lines = _cause_lines(first, _FIRST_EXAMPLE_LINES)
+        lines += [line for row in others for line in _cause_lines(row, _LATER_EXAMPLE_LINES)]
         if len(causes) > limit:
             lines.append(f"  The page has {counted(len(causes) - limit, 'more cause')}.")
         title = plain(f"What fails on {first.run}: {subject}\n", "bold")
@@ -82,7 +93,8 @@ def _failures(failures: pd.DataFrame) -> Iterator[Text]:
 def _cause_lines(row: Any, example_lines: int) -> list[str]:
     verdict = "" if row.verdict == Verdict.FAIL else f" ({row.verdict})"
     reason, layers = (shortened(text, LONGEST_TEXT) for text in (row.reason, row.layers))
-    example = [line for line in row.detail.splitlines() if line != row.reason][:example_lines]
+    repeats = row.reason, f"In {', '.join(row.failed_in)}."  # the reason names the kernels
+    example = [line for line in row.detail.splitlines() if line not in repeats][:example_lines]
     lines = [f"  {counted(row.cases, 'case')}{verdict}:  {reason}  [{layers}]"]
     about = [row.about] if row.about else []  # the shared traits and the error's size
     lines += [f"      {shortened(line, LONGEST_TEXT)}" for line in (*about, *example)]
@@ -99,7 +111,8 @@ def _result(contents: Contents, exits_zero: bool) -> Text:
     if contents.unfinished and not has_new_failure:
         word, sentence = "UNFINISHED", "It is no pass until --resume has finished it"
     elif exits_zero and any_result_fails:
-        sentence = "No new failure: each is in the baseline, is known, or is of an earlier stage"
+        are_expected = contents.results.is_expected[contents.results.fails].all()
+        sentence = "Every failure was expected" if are_expected else "No new failure in this stage"
     # The run can also fail although no result does, as when a case of the baseline no longer runs.
     elif not exits_zero and state in (overview.PASS, overview.THIN):
         sentence = "No result is wrong; the cause is printed further up"

@@ -117,6 +117,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     input_digest: str = ""
     is_empty: bool = False  # the case has no output, so a pass shows nothing
     is_unavoidable: bool = False  # permitted, by rules that even `--exact` lets pass
+    is_expected: bool = False  # a failure that the baseline has, or a known one of the driver
     elements: Count = 0
     mismatches: Count = 0
     max_error: _Error = 0.0  # among mismatches that are finite on both sides
@@ -124,7 +125,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     nans: Count = 0  # wrong outputs that should have been finite
     infinities: Count = 0
     data: str = ""  # a failure's inputs: "ordinary", or "extreme" if no real model has such values
-    traits: tuple[str, ...] = ()  # of a product: its path and its options, in phrases
+    traits: tuple[str, ...] = ()  # the case's path and options, in phrases
     arithmetics: tuple[str, ...] = ()  # the declared arithmetics that the result agrees with
     kernels: tuple[str, ...] = ()  # the OpenCL kernels that were launched for the case
     # These two come from the trace, so only bridges and Python files have them.

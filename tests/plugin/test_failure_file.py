@@ -168,6 +168,7 @@ def test_pytest_writes_a_file_and_then_fails_only_on_news(tmp_path, file):
     same = run("same", broken_on(tmp_path, 3), "--baseline", file, f"--junitxml={tmp_path}/j.xml")
     assert (same.returncode, "1 passed, 1 xfailed" in same.stdout) == (0, True)
     assert not ElementTree.parse(tmp_path / "j.xml").findall(".//failure")
+    assert "PASSED: Every failure was expected" in same.stdout
 
     dead = run("dead", [python_file(tmp_path, "1 / 0", "my kernel.py"), f"--case={A}"], *both)
     assert (dead.returncode, "was not written" in dead.stdout) == (1, True)

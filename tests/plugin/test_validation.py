@@ -41,6 +41,7 @@ def test_permitted_fails_only_with_exact_and_judging_nothing_fails(tmp_path):
     assert validation(tmp_path / "b", *options, "--exact").returncode == 1
     done = validation(tmp_path / "c", "--impl=examples/reciprocal.py", "--layer=min_max")
     assert (done.returncode, "Nothing was judged" in done.stdout) == (1, True)
+    assert "The cases are of min_max.\n  reciprocal offers quantize." in done.stdout
 
 
 @pytest.mark.parametrize("workers", [[], ["-n2", "--dist=worksteal"]], ids=["one", "stealing"])

@@ -65,7 +65,7 @@ LACKING = {"missing": [Key("validation", B, "tuned")]}
         ),
         ([timed(A, "tuned", 1.0)], {}, True, ["PASSED", 1, "benchmark"], "pass"),
         ([judged(A, verdict="crash", stage="benchmark")], {}, False, [1, "crash", "alpha"], "fail"),
-        ([failed("builtins-fma", "driver", "x")], {}, True, ["PASSED", "baseline"], "fail"),
+        ([failed("builtins-fma", "driver", "x")], {}, True, ["PASSED", "No new"], "fail"),
         ([judged(A)], LACKING, False, ["unfinished", 1, 2], "unfinished"),
         ([judged(A)], {"setup": {"stages": ("benchmark",)}}, True, ["benchmark"], "unfinished"),
         ([judged(A)], {"setup": {"troubles": ("disk full",)}}, True, ["disk full"], "unfinished"),
@@ -278,3 +278,16 @@ def test_a_copy_rate_that_falls_for_good_or_jumps_is_reported(rates, facts):
     if facts:
         assert lines_with(terminal_text(run), *facts)
         assert lines_with(page_lines(run), *facts)
+
+
+def test_the_commonest_reasons_for_unsupported_are_given():
+    made = [
+        judged(f"quantize-{reason}-{at}", "mine", "unsupported", detail=f"it takes no {reason}")
+        for count, reason in enumerate(["int2", "int4", "blocks", "float16", "axis"], 1)
+        for at in range(count)
+    ]
+    text = terminal_text(made_run(None, [judged("quantize-0", "mine"), *made]))
+    assert lines_with(text, 5, "mine", "axis")
+    assert lines_with(text, 3, "mine", "blocks")
+    assert lines_with(text, 2, "more reasons")
+    assert "int4" not in text

@@ -1,7 +1,7 @@
 """The cases of quantize, dequantize and requantize, and their arguments. WORDS spell an id."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,6 +56,17 @@ class AffineCase(Case):
         return *super().kind, self.out_dtype, self.rounding, *layout
 
     @property
+    def traits(self) -> tuple[str, ...]:
+        layout = "one scale" if self.axis is None else "a scale for each channel"
+        return (
+            f"{self.dtype.name} input",
+            f"{self.out_dtype.name} output",
+            "a scale for each block" if self.block_size else layout,
+            f"{self.rounding} rounding",
+            *self._zero_point_traits(),
+        )
+
+    @property
     def codes_in_words(self) -> str:
         if self.block_size:
             return f"{self.out_dtype.name}, blocks of {self.block_size}"
@@ -91,6 +102,16 @@ class AffineCase(Case):
         # Channels get 2^-3 to 2^4 times this scale. Those must fit float32, with 2x to spare.
         if self.axis is not None and not 2.0**-145 <= _float32(self.scale) < 2.0**123:
             raise InputError("the channels' scales lie around this one, and would leave float32")
+
+    def _zero_point_traits(self) -> Iterator[str]:
+        if self.scale is None:  # the zero points come from a user's tensor
+            return
+        drawn = self._drawn_parameters()
+        zero_points = drawn["zero_point"], drawn.get("src_zero_point", 0)
+        if any(np.any(each != 0) for each in zero_points):
+            yield "a zero point other than 0"
+        if any(np.any(each < 0) for each in zero_points):
+            yield "a negative zero point"
 
     def _drawn_parameters(self) -> dict[str, Any]:
         """Scales and zero points that vary around the case's own, by channel or block.

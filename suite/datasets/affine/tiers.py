@@ -104,6 +104,10 @@ def quick() -> Iterator[Case]:
         yield from _around_powers_of_two(*pair, exponents=[-2])
     for pair in ((INT8, INT8), (UINT8, INT8), (INT16, INT16), (INT16, INT8)):
         yield from _around_powers_of_two(*pair, exponents=[-3, 0])
+    for zero_point in (-5, -77):  # int8's usual one is positive, and most models' are not
+        yield quantize(RAGGED, "random", ORDINARY_SCALE, zero_point=zero_point)
+        yield dequantize(RAGGED, ORDINARY_SCALE, zero_point=zero_point)
+        yield requantize(RAGGED, cases.ORDINARY_SCALES, zero_point=zero_point)
     for rounding in cases.RARE_ROUNDINGS:
         for pair in ((FLOAT32, INT8), (FLOAT16, types.UINT16)):
             yield from corner_cases(RAGGED, *pair, rounding=rounding)
