@@ -212,7 +212,8 @@ def test_throughput_lines_that_differ_by_a_third_are_apart(visit, address):
         Object.fromEntries([...figure.querySelectorAll(".series")].map(line => [line.textContent,
             line.points[line.points.length - 1].matrixTransform(line.getScreenCTM()).y])))""")
     assert len({name for plot in ends for name in plot}) == 9
-    for faster, slower in (("PoCL 7.1", "PoCL 3.0"), ("Adreno 740", "Mali-G78")):
+    for runs in (("PoCL 7.1", "PoCL 3.0"), ("Adreno 740", "Mali-G78")):
+        faster, slower = (f"{run}: tuned" for run in runs)
         gaps = [plot[slower] - plot[faster] for plot in ends if faster in plot]
         assert (len(gaps), min(gaps) > 14) == (len(LAYERS), True)
 
