@@ -25,7 +25,7 @@ _Traits = tuple[str, ...]  # all that one case has
 _Passing = Mapping[tuple[str, str, str], list[tuple[_Traits, set[str]]]]
 _DATA_NOTES = {ORDINARY: "ordinary data shows it", EXTREME: "only extreme data shows it"}
 _OR = " | "  # in a cause stored by the first release, it joins rules that fit equally well
-_CONVERSIONS = "quantize", "dequantize", "requantize"  # they have traits, but no output stage
+_CONVERSIONS = "quantize", "dequantize", "requantize"  # other layers with traits share code
 _MOST_TRAITS, _MOST_FAULTS = 3, 3
 # A case has many traits, so a few failures share some by chance. Hence a strict significance level.
 _SIGNIFICANCE = 0.002
@@ -43,7 +43,7 @@ def faults_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     failing = _with_merged_causes([row for row in diagnosed_rows(results) if row.fails], passing)
     faults = _by_cause(failing, by)  # pairs of a cause and its cases, the commonest first
     # Faults that only extreme data shows move to the end, and expected ones behind those.
-    faults.sort(key=lambda pair: (not _new(pair[1]), _revealing_data(pair[1]) == EXTREME))
+    faults.sort(key=lambda pair: (not _count_of_new(pair[1]), _revealing_data(pair[1]) == EXTREME))
     entries = [_entry(cause, cases, passing) for cause, cases in faults]
     columns = [*results.columns, "cause", "reason", "cases", "layers", "about", "search"]
     return pd.DataFrame(entries, columns=columns)
@@ -60,7 +60,7 @@ def _entry(cause: str, cases: list[Any], passing: _Passing) -> list[Any]:
     # A cause that starts with a symptom is a merged one, and names the shared traits already.
     shared_traits = "" if symptom_of(cause) else _only_with_phrase(cases, passing)
     data_note = _DATA_NOTES.get(_revealing_data(cases))
-    about = _expectation(cases), shared_traits, _error_size(cases), data_note
+    about = _expected_phrase(cases), shared_traits, _error_size(cases), data_note
     layers = ", ".join(dict.fromkeys(row.layer for row in cases))
     # Words that find these cases on the page. A merged cause is not in their diagnoses.
     search = cause if all(cause in row.diagnosis for row in cases) else ""
@@ -68,7 +68,7 @@ def _entry(cause: str, cases: list[Any], passing: _Passing) -> list[Any]:
 
 
 def _example(cases: list[Any]) -> Any:
-    """Best is a new failure on ordinary data, with few other causes. Of those, the median one."""
+    """Prefers a new failure, ordinary data and few other causes, and then the median mismatches."""
 
     def drawbacks(row: Any) -> tuple[bool, bool, int]:
         return row.is_expected, row.data == EXTREME, len(row.causes)
@@ -79,12 +79,12 @@ def _example(cases: list[Any]) -> Any:
     return best[(len(best) - 1) // 2]
 
 
-def _new(cases: list[Any]) -> int:
+def _count_of_new(cases: list[Any]) -> int:
     return sum(not row.is_expected for row in cases)
 
 
-def _expectation(cases: list[Any]) -> str:
-    if (new := _new(cases)) == len(cases):
+def _expected_phrase(cases: list[Any]) -> str:
+    if (new := _count_of_new(cases)) == len(cases):
         return ""
     return f"{new:,} new, {len(cases) - new:,} expected" if new else "expected"
 
@@ -154,9 +154,9 @@ def _merged_causes(by_layer: Mapping[Any, list[Any]], passing: _Passing) -> dict
     for (run, impl, layer, kernels), rows in by_layer.items():
         for cases in _split_by_traits(rows, _passing_beside(rows, passing)):
             only_with = _only_with_phrase(cases, passing)
-            # One fault may span layers whose failures have the same traits, or that share a stage.
-            shares_stage = cases[0].traits and layer not in _CONVERSIONS
-            scope = "any layer" if only_with or shares_stage else layer
+            # One fault may span layers whose failures have the same traits, or that share code.
+            shares_code = cases[0].traits and layer not in _CONVERSIONS
+            scope = "any layer" if only_with or shares_code else layer
             faults[run, impl, scope, kernels, only_with].extend(cases)
     merged: dict[Any, str] = {}
     for (*_, only_with), cases in faults.items():
