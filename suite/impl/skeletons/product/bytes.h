@@ -45,6 +45,14 @@ INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *x[2], 
 #define PARTS 1  // tiles.h takes a whole step at once
 #define SIGN_FLIP (X_SIGNED && !SIGNED_DOT ? 0x80u : 0u)  // XOR with this makes int8 x unsigned
 
+// The XOR comes as late as it can: right after a load, it would wait for that load.
+#if SKELETON == LOCAL_TILES
+#define SHARED_X_FLIP EACH_BYTE(SIGN_FLIP)
+#define LAST_FLIP 0u
+#else
+#define LAST_FLIP EACH_BYTE(SIGN_FLIP)
+#endif
+
 typedef struct { uint words[STEP_WORDS]; } Inputs;
 
 INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
@@ -59,8 +67,7 @@ INLINE uint whole_steps(Product p) {  // a tap's steps that plain loads can read
   return (CPU_SHAPE || taps_are_aligned(p, 16)) ? p.tap_bytes / (4 * STEP_WORDS) : 0;
 }
 
-// Bytes beyond the tap's end are filled with SIGN_FLIP, which the XOR makes 0. A CPU does that
-// XOR in `plus_products`, after its broadcast.
+// Bytes beyond the tap's end are filled with SIGN_FLIP, which the XOR makes 0.
 INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint part, bool is_whole) {
   const global uchar *from = tap + (size_t)step * (4 * STEP_WORDS);
   int count = p.tap_bytes - step * (4 * STEP_WORDS);  // the bytes left in the tap
@@ -68,7 +75,6 @@ INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint pa
   return (Inputs){{is_whole ? as_uint(LOAD(uchar4, 4, from)) : word_at(from, count, SIGN_FLIP)}};
 #else
   uint4 words = is_whole ? *(const global uint4 *)from : words_at(p, from, count, SIGN_FLIP);
-  words ^= EACH_BYTE(SIGN_FLIP);
   return (Inputs){{words.s0, words.s1, words.s2, words.s3}};
 #endif
 }
@@ -76,15 +82,14 @@ INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint pa
 INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
 #if HAS_VENDOR_DOT  // it needs one addition for each call, so it gets the whole step
   uintv u[STEP_WORDS];
-  UNROLLED (uint word = 0; word < STEP_WORDS; word++) u[word] = x.words[word];
+  UNROLLED (uint word = 0; word < STEP_WORDS; word++) u[word] = x.words[word] ^ LAST_FLIP;
   return sums + vendor_dots(u, weights.words, STEP_WORDS, /*largest=*/255);
 #endif
   UNROLLED (uint word = 0; word < STEP_WORDS; word++)
 #if SIGNED_DOT
     sums = plus_signed_dot(sums, broadcast(x.words[word]), weights.words[word]);
 #else
-    sums = plus_dot(sums, broadcast(x.words[word]) ^ EACH_BYTE(CPU_SHAPE ? SIGN_FLIP : 0),
-                    weights.words[word]);
+    sums = plus_dot(sums, broadcast(x.words[word]) ^ LAST_FLIP, weights.words[word]);
 #endif
   return sums;
 }

@@ -2,26 +2,39 @@
 // work-group loads and decodes each operand only once, into local memory. A stage is the steps that
 // it multiplies from there at a time, while the next stage is on its way into registers.
 //
-//   GROUP            the work-items. PANEL_LANES of them share a panel's width
-//   TILE_M, VECTORS  a work-item's rows and vectors of columns, interleaved with its neighbours'
-//   STAGE_STEPS      the steps in a stage
-//   UNROLLING        of the loop over a stage
+//   GROUP        the work-items. PANEL_LANES of them share a panel's width, with a vector each
+//   TILE_M       a work-item's rows, interleaved with its neighbours'
+//   STAGE_STEPS  the steps in a stage
+//   UNROLLING    of the loop over a stage
 //
 // The including file defines what tiles.h names. `Inputs` and `Weights` are whole chunks of 16
 // bytes. A stage of a vector of columns is loaded in four pieces:
 //   Piece, load_piece  one of them, as it lies in memory
 //   part_of            the `Weights` in it: piece i holds the stage's parts i, i + 4, ...
+// It may define SHARED_X_FLIP, the bits to flip in each word of x as that enters local memory.
 
 #define GROUP_ATTRIBUTE __attribute__((reqd_work_group_size(GROUP, 1, 1)))
 #define ROW_LANES (GROUP / PANEL_LANES)
 #define HEIGHT (ROW_LANES * TILE_M)  // a work-group's rows
-#define PANEL_VECTORS (PANEL_LANES * VECTORS)
 #define STAGE_PARTS (STAGE_STEPS * PARTS)
 #define X_CHUNKS (sizeof(Inputs) / 16)
 #define WEIGHT_CHUNKS (sizeof(Weights) / 16)
 #define PITCH (STAGE_PARTS * X_CHUNKS | 1)  // an odd number spreads the rows over the banks
 #define COPIES (HEIGHT * STAGE_PARTS / GROUP)  // the `Inputs` that each work-item loads
 #define ROWS_APART (GROUP / STAGE_PARTS)       // from one of them to the next
+#ifndef SHARED_X_FLIP
+#define SHARED_X_FLIP 0u
+#endif
+
+// 32 work-items take 8 vectors of 4 rows, and each four of them a square. So neighbours read the
+// same x or the same weights, and local memory serves such a pair at once.
+INLINE uint column_lane(uint item) {
+  return (item & 1) | (item >> 1 & 6) | (item >> 5) % (PANEL_LANES / 8) * 8;
+}
+
+INLINE uint row_lane(uint item) {
+  return (item >> 1 & 1) | (item >> 3 & 2) | (item >> 5) / (PANEL_LANES / 8) * 4;
+}
 
 #if PARTS == 1  // a piece is whole steps
 typedef struct { Stored steps[STAGE_STEPS / 4]; } Piece;
@@ -41,13 +54,13 @@ INLINE Weights part_of(Piece loaded, uint piece, uint nth) { return decoded(load
 typedef union { Inputs inputs; uint4 chunks[X_CHUNKS]; } InputChunks;
 typedef union { Weights weights; uint4 chunks[WEIGHT_CHUNKS]; } WeightChunks;
 
-// Local memory holds x as [HEIGHT][PITCH], and then weights as [part][chunk][PANEL_VECTORS].
+// Local memory holds x as [HEIGHT][PITCH], and then weights as [part][chunk][PANEL_LANES].
 INLINE local uint4 *x_in(local uint4 *shared, uint row, uint part) {
   return shared + row * PITCH + part * X_CHUNKS;
 }
 
 INLINE local uint4 *weights_in(local uint4 *shared, uint part, uint vector) {
-  return shared + HEIGHT * PITCH + part * (WEIGHT_CHUNKS * PANEL_VECTORS) + vector;
+  return shared + HEIGHT * PITCH + part * (WEIGHT_CHUNKS * PANEL_LANES) + vector;
 }
 
 INLINE void load_x(Product p, const Row rows[COPIES], InputChunks x[COPIES], uint stage,
@@ -66,26 +79,36 @@ INLINE void share_weights(local uint4 *shared, Piece loaded, uint piece, uint ve
   UNROLLED (uint nth = 0; nth < STAGE_PARTS / 4; nth++) {
     WeightChunks part = {part_of(loaded, piece, nth)};
     local uint4 *to = weights_in(shared, piece + 4 * nth, vector);
-    UNROLLED (uint at = 0; at < WEIGHT_CHUNKS; at++) to[at * PANEL_VECTORS] = part.chunks[at];
+    UNROLLED (uint at = 0; at < WEIGHT_CHUNKS; at++) to[at * PANEL_LANES] = part.chunks[at];
   }
 }
 
 INLINE void add_part(Sums sums[TILE_M][TILE_N], local uint4 *shared, uint part, uint item) {
   WeightChunks columns[TILE_N];
-  UNROLLED (uint n = 0; n < VECTORS; n++) {
-    local uint4 *from = weights_in(shared, part, n * PANEL_LANES + item % PANEL_LANES);
-    UNROLLED (uint at = 0; at < WEIGHT_CHUNKS; at++)
-      columns[n].chunks[at] = from[at * PANEL_VECTORS];
-  }
+  local uint4 *weights = weights_in(shared, part, column_lane(item));
+  UNROLLED (uint at = 0; at < WEIGHT_CHUNKS; at++)
+    columns[0].chunks[at] = weights[at * PANEL_LANES];
 #if ROW_SUMS
-  columns[VECTORS].weights = ones();  // so the last vector of sums has the row's own sum
+  columns[1].weights = ones();  // so the second vector of sums has the row's own sum
 #endif
   UNROLLED (uint m = 0; m < TILE_M; m++) {
     InputChunks x;
-    local uint4 *from = x_in(shared, m * ROW_LANES + item / PANEL_LANES, part);
+    local uint4 *from = x_in(shared, m * ROW_LANES + row_lane(item), part);
     UNROLLED (uint at = 0; at < X_CHUNKS; at++) x.chunks[at] = from[at];
     UNROLLED (uint n = 0; n < TILE_N; n++)
       sums[m][n] = plus_products(sums[m][n], x.inputs, columns[n].weights);
+  }
+}
+
+// Stores a work-item's outputs, whose rows are ROW_LANES apart. It asks only once if they align.
+INLINE void store_tile(Product p, index_t row, uint group, uint column,
+                       const dstv outputs[TILE_M]) {
+  if (column < p.columns && outputs_are_aligned(p, WIDTH)) {
+    UNROLLED (uint m = 0; m < TILE_M; m++, row += ROW_LANES)
+      if (row < p.rows) store_aligned(outputs[m], output_at(p, row, group, column));
+  } else {
+    UNROLLED (uint m = 0; m < TILE_M; m++, row += ROW_LANES)
+      if (row < p.rows) store_outputs(p, row, group, column, outputs[m]);
   }
 }
 
@@ -94,7 +117,7 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
                      uint slices, bool rows_first) {
   Corner corner = corner_of(p, number, HEIGHT, /*width=*/1, rows_first);
   uint stage_count = (p.steps + STAGE_STEPS - 1) / STAGE_STEPS;
-  uint piece = item / PANEL_VECTORS, vector = item % PANEL_VECTORS;  // of the weights to load
+  uint piece = item / PANEL_LANES, vector = item % PANEL_LANES;  // of the weights to load
   Row rows[COPIES];
   UNROLLED (uint n = 0; n < COPIES; n++)
     rows[n] = row_of(p, corner.row + n * ROWS_APART + item / STAGE_PARTS, corner.group);
@@ -111,7 +134,7 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLLED (uint n = 0; n < COPIES; n++) {
       local uint4 *to = x_in(shared, n * ROWS_APART + item / STAGE_PARTS, item % STAGE_PARTS);
-      UNROLLED (uint at = 0; at < X_CHUNKS; at++) to[at] = x[n].chunks[at];
+      UNROLLED (uint at = 0; at < X_CHUNKS; at++) to[at] = x[n].chunks[at] ^ SHARED_X_FLIP;
     }
     if (piece < 4) share_weights(shared, loaded, piece, vector);
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -130,14 +153,12 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
     }
   }
 
-  UNROLLED (uint n = 0; n < VECTORS; n++) {
-    uint column = (n * PANEL_LANES + item % PANEL_LANES) * WIDTH;
-    Columns columns = columns_at(p, corner.panel * PANEL + column);
-    UNROLLED (uint m = 0; m < TILE_M; m++) {
-      index_t row = corner.row + m * ROW_LANES + item / PANEL_LANES;
-      if (row >= p.rows) continue;
-      dstv outputs = epilogue(p, columns, row, sums[m][n], ROW_SUM(sums[m]).s0);
-      store_outputs(p, row, corner.group, corner.column + column, outputs);
-    }
-  }
+  index_t row = corner.row + row_lane(item);
+  uint column = column_lane(item) * WIDTH;
+  Columns columns = columns_at(p, corner.panel * PANEL + column);
+  dstv outputs[TILE_M];
+  UNROLLED (uint m = 0; m < TILE_M; m++)
+    outputs[m] = epilogue(p, columns, MIN_OF(row + m * ROW_LANES, p.rows - 1), sums[m][0],
+                          ROW_SUM(sums[m]).s0);
+  store_tile(p, row, corner.group, corner.column + column, outputs);
 }

@@ -27,6 +27,10 @@ INLINE void load_step(Product p, Stored stored[TILE_N], uint panel, uint column,
 #endif
 }
 
+#if defined(X86) && SIGN_FLIP
+#include "flipped_runs.h"
+#endif
+
 INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], XPointer x[TILE_M],
                      const Stored stored[TILE_N], uint in_tap, bool is_whole) {
   UNROLLED (uint part = 0; part < PARTS; part++) {
@@ -89,6 +93,10 @@ INLINE void sum_steps(Product p, local uint4 *shared, Sums sums[TILE_M][TILE_N],
     XPointer x[TILE_M];
     UNROLLED (uint m = 0; m < TILE_M; m++) x[m] = tap_start(p, rows[m], tap);
     uint first = tap * p.tap_steps, stop = MIN_OF(first + whole_steps(p), end);  // the tap's steps
+#ifdef RUN_STEPS
+    for (; step + RUN_STEPS <= stop; step += RUN_STEPS)
+      add_run(p, sums, x, corner.panel, column, step, /*in_tap=*/step - first);
+#endif
     Stored stored[TILE_N];
 #pragma unroll STEPS
     for (; step < stop; step++) {
