@@ -12,6 +12,8 @@
 // Single rounding floors the product, and then rounds the shift, with ties up. Double rounding
 // also rounds the product, and takes 1 off a negative one, to send ties away from zero.
 
+#include "dot.h"
+
 #define NO_STAGE 1
 #define FLOAT 2
 #define FIXED_POINT 3
@@ -62,6 +64,15 @@ INLINE intv in_usual_fixed_point(intv a, Stage stage, int twice) {
   return (high + (tie_breaker + (((intv)2 << right) + twice))) >> (right + 2);
 }
 
+INLINE dstv low_bytes(intv codes) {
+#if DOT == NVIDIA && !CPU_SHAPE && STAGE != NO_STAGE  // its compiler would first mask each lane
+  uint low = permuted(codes.s0, codes.s1, 0x40), high = permuted(codes.s2, codes.s3, 0x40);
+  return as_uchar4(permuted(low, high, 0x5410));
+#else
+  return stored_codes(codes);
+#endif
+}
+
 INLINE dstv apply_stage(Stage stage, uintv sums, int4 limits) {
   intv a = as_intv(sums + stage.bias);
 #if STAGE == NO_STAGE
@@ -79,7 +90,7 @@ INLINE dstv apply_stage(Stage stage, uintv sums, int4 limits) {
                                     : in_usual_fixed_point(a, stage, /*twice=*/limits.s3);
   codes = MAX_OF(codes + zero_point, (intv)lowest);
 #endif
-  return stored_codes(MIN_OF(codes, (intv)highest));
+  return low_bytes(MIN_OF(codes, (intv)highest));
 #endif
 }
 

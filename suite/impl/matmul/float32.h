@@ -24,11 +24,11 @@ INLINE Inputs load_inputs(Product p, const global uchar *row, uint step, uint pa
 // ROUNDING_MAGIC's ulp is 1, so a byte put in its last bits adds its value, with no conversion.
 INLINE floatv level_in(uintv levels, uint byte) {
 #if DOT == NVIDIA && !CPU_SHAPE
-  // WIDTH is 4 here. Nibble i of `choice` selects the source of the result's byte i: 0 to 3 are the
-  // bytes of the lane of `levels`, and 5 to 7 are the upper three bytes of `magic`.
-  uint magic = as_uint(ROUNDING_MAGIC), choice = 0x7650 + byte;
-  uintv bits = (uintv)(permuted(levels.s0, magic, choice), permuted(levels.s1, magic, choice),
-                       permuted(levels.s2, magic, choice), permuted(levels.s3, magic, choice));
+  // WIDTH is 4 here. Nibble i of `choice` selects the source of the result's byte i: 1 to 3 are the
+  // upper three bytes of `magic`, and 4 to 7 are the bytes of the lane of `levels`.
+  uint magic = as_uint(ROUNDING_MAGIC), choice = 0x3214 + byte;
+  uintv bits = (uintv)(permuted(magic, levels.s0, choice), permuted(magic, levels.s1, choice),
+                       permuted(magic, levels.s2, choice), permuted(magic, levels.s3, choice));
 #else
   uintv bits = ((levels >> (byte * 8)) & 255u) | as_uint(ROUNDING_MAGIC);
 #endif

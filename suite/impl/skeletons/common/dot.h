@@ -5,6 +5,8 @@
 //   CPU_HAS_AVX512_VNNI, CPU_HAS_AVX_VNNI  defined by the host, since a driver may compile for an
 //        older CPU than it runs on
 
+#pragma once
+
 #define PORTABLE 1
 #define NATIVE 2
 #define KHRONOS 3
