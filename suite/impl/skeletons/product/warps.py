@@ -48,7 +48,7 @@ _WARPS = {  # from the largest tile to the smallest
     ),
     BLOCKS: (
         Warps(tile_m=5, warps_m=1, warps_n=4, warps_k=1, steps=2, stages=3),
-        Warps(tile_m=4, warps_m=1, warps_n=4, warps_k=1, steps=2, stages=3),
+        Warps(tile_m=4, warps_m=1, warps_n=4, warps_k=1, steps=2, stages=2),
         Warps(tile_m=3, warps_m=1, warps_n=4, warps_k=1, steps=4, stages=3),
         Warps(tile_m=2, warps_m=1, warps_n=4, warps_k=2, steps=4, stages=3),
         Warps(tile_m=1, warps_m=1, warps_n=4, warps_k=2, steps=4, stages=3),
