@@ -23,6 +23,7 @@ MARKED_TABLE = re.compile(r"(<!-- figures: (\w+) -->\n)(?:\|.*\n)*")
 GPU, CPU = "nvidia-h200", "pocl-3.0"
 GPU_CONVOLUTIONS, CPU_CONVOLUTIONS = f"{GPU}-convolutions", f"{CPU}-convolutions"
 CPU_PEERS = f"{CPU}-peers"
+NO_TENSOR_CORES, XEON = f"apart/{GPU}-dp4a", "apart/pocl-5.0-amx"
 PEERS = {
     "acl": "ACL",
     "ggml": "ggml",
@@ -88,6 +89,7 @@ ON_CPU = (
     Contest("MiniLM in int8", f"{CPU}-minilm-int8", "onnxruntime"),
     Contest("MiniLM in int4", f"{CPU}-minilm-int4", "onnxruntime"),
 )
+ON_XEON = (Contest("ResNet-50", XEON, "litert", IN_RESNET),)
 
 
 def shares() -> Iterator[Sequence[str]]:
@@ -102,6 +104,20 @@ def shares() -> Iterator[Sequence[str]]:
             yield f"{device}: {subject}", f"{share.median():.2f}", lowest
 
 
+def arithmetic() -> Iterator[Sequence[str]]:
+    yield "Share of the arithmetic peak", "Mean"
+    gpu, xeon = timings(NO_TENSOR_CORES), timings(XEON).query("impl == 'tuned'")
+    floats = gpu.query("arithmetic == 'float32'")
+    # A run's int8 peak is that of the tensor cores, whatever its tuning.
+    dp4a_peak = 2 * floats.peak_gop_per_s.max()
+    for subject, share in (
+        ("GPU: ResNet-50, without tensor cores", gpu.query(IN_RESNET).gop_per_s / dp4a_peak),
+        ("GPU: 512 `float32` rows, GGUF", floats.fraction_of_arithmetic_peak),
+        ("Xeon: ResNet-50, with VNNI", xeon.query(IN_RESNET).fraction_of_arithmetic_peak),
+    ):
+        yield subject, f"{geometric_mean(share):.2f}"
+
+
 def peaks() -> Iterator[Sequence[str]]:
     yield "Peaks", "Copy, GB/s", "float32, Gop/s", "int8, Gop/s"
     for name, folder in (("GPU", GPU), ("CPU", CPU)):
@@ -112,7 +128,7 @@ def peaks() -> Iterator[Sequence[str]]:
 
 def contests() -> Iterator[Sequence[str]]:
     yield "Speed of `tuned`", "Mean", "At worst", "Cases"
-    for device, listed in (("GPU", ON_GPU), ("CPU", ON_CPU)):
+    for device, listed in (("GPU", ON_GPU), ("CPU", ON_CPU), ("Xeon", ON_XEON)):
         for contest in listed:
             ratios, subject = contest.ratios(), f"{device}: {contest.subject}"
             yield subject, contest.mean(), times(ratios.min()), str(len(ratios))
@@ -125,7 +141,7 @@ def headline() -> Iterator[Sequence[str]]:
         yield subject, gpu[subject].mean(), cpu[subject].mean()
 
 
-TABLES = {table.__name__: table for table in (peaks, shares, contests, headline)}
+TABLES = {table.__name__: table for table in (peaks, shares, arithmetic, contests, headline)}
 
 
 def markdown(rows: Iterable[Sequence[str]]) -> str:
