@@ -64,8 +64,9 @@ INLINE intv in_usual_fixed_point(intv a, Stage stage, int twice) {
   return (high + (tie_breaker + (((intv)2 << right) + twice))) >> (right + 2);
 }
 
+// As `stored_codes`, for which NVIDIA's compiler spends a needless mask on every lane.
 INLINE dstv low_bytes(intv codes) {
-#if DOT == NVIDIA && !CPU_SHAPE && STAGE != NO_STAGE  // its compiler would first mask each lane
+#if DOT == NVIDIA && !CPU_SHAPE && STAGE != NO_STAGE
   uint low = permuted(codes.s0, codes.s1, 0x40), high = permuted(codes.s2, codes.s3, 0x40);
   return as_uchar4(permuted(low, high, 0x5410));
 #else

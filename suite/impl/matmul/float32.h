@@ -25,7 +25,8 @@ INLINE Inputs load_inputs(Product p, const global uchar *row, uint step, uint pa
 INLINE floatv level_in(uintv levels, uint byte) {
 #if DOT == NVIDIA && !CPU_SHAPE
   // WIDTH is 4 here. Nibble i of `choice` selects the source of the result's byte i: 1 to 3 are the
-  // upper three bytes of `magic`, and 4 to 7 are the bytes of the lane of `levels`.
+  // upper three bytes of `magic`, and 4 to 7 are the bytes of the lane of `levels`. With `magic`
+  // as the second operand, the compiler would move `choice` into a register for each call.
   uint magic = as_uint(ROUNDING_MAGIC), choice = 0x3214 + byte;
   uintv bits = (uintv)(permuted(magic, levels.s0, choice), permuted(magic, levels.s1, choice),
                        permuted(magic, levels.s2, choice), permuted(magic, levels.s3, choice));

@@ -45,7 +45,8 @@ INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *x[2], 
 #define PARTS 1  // tiles.h takes a whole step at once
 #define SIGN_FLIP (X_SIGNED && !SIGNED_DOT ? 0x80u : 0u)  // XOR with this makes int8 x unsigned
 
-// The XOR comes as late as it can: right after a load, it would wait for that load.
+// The XOR comes late, since right after a load it would wait for that load. local_tiles.h does it
+// as x enters local memory. Otherwise it is LAST_FLIP, just before the product.
 #if SKELETON == LOCAL_TILES
 #define SHARED_X_FLIP EACH_BYTE(SIGN_FLIP)
 #define LAST_FLIP 0u

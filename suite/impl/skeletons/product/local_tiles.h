@@ -26,8 +26,9 @@
 #define SHARED_X_FLIP 0u
 #endif
 
-// 32 work-items take 8 vectors of 4 rows, and each four of them a square. So neighbours read the
-// same x or the same weights, and local memory serves such a pair at once.
+// A work-item's place across the panel, and down the rows. Each 32 lie 8 across and 4 down, in
+// squares of four: bits 0, 2 and 3 of `item` count across, and bits 1 and 4 down. So neighbours
+// read the same x or the same weights, and NVIDIA's local memory serves such a pair at once.
 INLINE uint column_lane(uint item) {
   return (item & 1) | (item >> 1 & 6) | (item >> 5) % (PANEL_LANES / 8) * 8;
 }
